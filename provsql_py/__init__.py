@@ -1,0 +1,3 @@
+"""Probabilistic provenance circuits and Bayesian inference inside PostgreSQL."""
+
+__version__ = "0.1.0"
