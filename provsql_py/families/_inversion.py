@@ -1,0 +1,87 @@
+"""Quantiles from tails, by a search that cannot fail."""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from provsql_py.families._arrays import Level, Parameters, Real, special
+from provsql_py.runtime import poll
+
+if TYPE_CHECKING:
+    from provsql_py.families.base import Family
+
+# A discrete level this close to a step of the distribution function, relatively, is on it.
+_TIE = 1e-13
+_NEWTON_STEPS = 12
+_SIGN_BIT = np.int64(-(2**63))
+
+
+def normal_quantile(level: Level) -> Real:
+    """The standard normal quantile."""
+    depth = special.ndtri_exp(np.minimum(level.log_lower, level.log_upper))
+    return np.where(level.is_low, depth, -depth)
+
+
+def normal_guess(level: Level, mean: Real, variance: Real) -> Real:
+    return mean + np.sqrt(variance) * normal_quantile(level)
+
+
+def invert(family: "Family", level: Level, p: Parameters, guess: Real) -> Real:
+    """The least x at which the distribution function reaches the level.
+
+    Each evaluation narrows a bracket. The next point is Newton's (for a discrete family, a step
+    that doubles) while that stays inside; otherwise it halves the number of doubles in the
+    bracket, which ends within 64 rounds whatever the scale.
+    """
+    target = np.minimum(level.log_lower, level.log_upper)
+    pending = family.valid(*p) & np.isfinite(target)
+    result = np.full(pending.shape, math.nan)
+    pending = np.asarray(pending)
+    lo, hi = family.support(*p)
+    lo, hi, x, target, low = (
+        np.broadcast_to(value, pending.shape)[pending]
+        for value in (family._before(lo), hi, guess, target, level.is_low)
+    )
+    p = family.select(pending, p)
+    places = np.flatnonzero(pending)
+    if family.discrete:
+        target = target * np.where(low, 1 + _TIE, 1 - _TIE)
+        x = np.clip(np.rint(x), lo + 1, hi - 1)
+    rounds = 0
+    while len(places):
+        poll()
+        x = np.where((lo < x) & (x < hi), x, _middle(lo, hi, family.discrete))
+        tail = np.where(low, *family.log_tails(x, *p))
+        excess = np.where(low, tail - target, target - tail)
+        lo, hi = np.where(excess >= 0, lo, x), np.where(excess >= 0, x, hi)
+        done, answer = _middle(lo, hi, family.discrete) <= lo, hi
+        if family.discrete:
+            x = x + np.where(excess >= 0, -1, 1) * np.exp2(rounds)
+        elif rounds < _NEWTON_STEPS:
+            step = -excess * np.exp(tail - family.log_density(x, *p))
+            settled = (np.abs(excess) < 1e-10) & (np.abs(step) <= 1e-9 * np.abs(x))
+            settled |= (np.abs(excess) < 1e-3) & (np.abs(step) <= np.abs(np.spacing(x)))
+            x = x + step
+            done, answer = done | settled, np.where(settled, x, hi)
+        result.flat[places[done]] = answer[done]
+        left = ~done
+        places, lo, hi, x, target, low = (v[left] for v in (places, lo, hi, x, target, low))
+        p = family.select(left, p)
+        rounds += 1
+    return result
+
+
+def _middle(lo: np.ndarray, hi: np.ndarray, integer: bool) -> np.ndarray:
+    """The double, or integer, about halfway between two in rank; `lo` if none lies between."""
+    first, last = _ranks(lo.astype(float).view(np.int64)), _ranks(hi.astype(float).view(np.int64))
+    middle = _ranks((first >> 1) + (last >> 1) + (first & last & 1)).view(float)
+    if not integer:
+        return middle
+    middle = np.maximum(np.floor(middle), lo + 1)
+    return np.where(middle < hi, middle, lo)
+
+
+def _ranks(bits: np.ndarray) -> np.ndarray:
+    """Map the bits of doubles to integers in the same order, and back."""
+    return np.where(bits < 0, _SIGN_BIT - bits, bits)

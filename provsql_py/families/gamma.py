@@ -1,0 +1,123 @@
+"""The gamma distribution."""
+
+import numpy as np
+
+from provsql_py.families._arrays import (
+    Law,
+    Level,
+    Parameters,
+    Real,
+    floats,
+    log_complement,
+    plain,
+    quietly,
+    special,
+)
+from provsql_py.families._closure import canonical, law
+from provsql_py.families._domains import POSITIVE, Parameter
+from provsql_py.families._incomplete import beta_tails, gamma_tails
+from provsql_py.families._inversion import normal_quantile
+from provsql_py.families._kinds import NonNegative
+from provsql_py.families._messages import times_log
+from provsql_py.families._moments import pearson
+from provsql_py.families._saddlepoint import (
+    deviance,
+    digamma_gap,
+    gamma_peak,
+    is_large,
+    log_gamma_kernel,
+)
+from provsql_py.families.base import Size
+from provsql_py.families.conjugacy import Rule, rate_rules
+
+
+class Gamma(NonNegative):
+    name = "gamma"
+    label = "Gamma with shape k and rate lambda"
+    parameters = (Parameter("k", POSITIVE), Parameter("lambda", POSITIVE))
+
+    def formula(self, x: Real, k: Real, rate: Real) -> Real:
+        return k * np.log(rate) - special.gammaln(k) + special.xlogy(k - 1, x) - rate * x
+
+    def _log_density(self, x: Real, k: Real, rate: Real) -> Real:
+        value = self.formula(x, k, rate)
+        if is_large(k):
+            return np.where(rate * x > 1e-300, log_gamma_kernel(k, rate * x) - np.log(x), value)
+        return value
+
+    def _log_tails(self, x: Real, k: Real, rate: Real) -> tuple[Real, Real]:
+        lower, upper = gamma_tails(k, rate * x)
+        underflows = rate * x < 1e-300
+        if np.any(underflows):
+            first_term = k * (np.log(rate) + np.log(x)) - special.gammaln(k + 1)
+            lower = np.where(underflows, first_term, lower)
+            upper = np.where(underflows, log_complement(first_term), upper)
+        return lower, upper
+
+    def _guess_quantile(self, level: Level, k: Real, rate: Real) -> Real:
+        """Wilson and Hilferty's cube of a normal, or the first term of the series at zero."""
+        cube = k * (1 - 1 / (9 * k) + normal_quantile(level) / np.sqrt(9 * k)) ** 3
+        return np.fmax(cube, np.exp((level.log_lower + special.gammaln(k + 1)) / k)) / rate
+
+    def _sample(self, rng: np.random.Generator, size: Size, k: Real, rate: Real) -> Real:
+        return rng.standard_gamma(k, size) / rate
+
+    def _mean(self, k: Real, rate: Real) -> Real:
+        return k / rate
+
+    def _variance(self, k: Real, rate: Real) -> Real:
+        return k / rate / rate
+
+    def _central_moments(self, order: int, k: Real, rate: Real) -> list[Real]:
+        return pearson(order, self._variance(k, rate), 1 / rate)
+
+    def _entropy(self, k: Real, rate: Real) -> Real:
+        return np.log(k) - np.log(rate) - gamma_peak(k) + (k - 1) * digamma_gap(k)
+
+    def affine(self, scale: float, shift: float, k: Real, rate: Real) -> Law:
+        if scale > 0 and shift == 0:
+            return law("gamma", k, rate / scale)
+        return super().affine(scale, shift, k, rate)
+
+    def add(self, p: Parameters, other: str, other_p: Parameters) -> Law:
+        other, other_p = canonical(other, other_p)
+        if other == "gamma" and p[1] == other_p[1]:
+            return law("gamma", p[0] + other_p[0], p[1])
+        return super().add(p, other, other_p)
+
+    def sum_of(self, k: Real, rate: Real) -> Law:
+        k, rate = np.broadcast_arrays(k, rate)
+        if rate.min() == rate.max():
+            return law("gamma", k.sum(), rate.min())
+        return super().sum_of(k, rate)
+
+    def power(self, exponent: float, k: Real, rate: Real) -> Law:
+        if exponent == -1:
+            return law("inverse_gamma", k, rate)
+        return super().power(exponent, k, rate)
+
+    @quietly
+    def log_probability_greater(self, p: Parameters, other: str, other_p: Parameters) -> float:
+        """With both rates 1, X / (X + Y) is a beta variable."""
+        other, other_p = canonical(other, other_p)
+        if other != "gamma":
+            return super().log_probability_greater(p, other, other_p)
+        k, rate, other_k, other_rate = floats((*p, *other_p))
+        total = rate + other_rate
+        return plain(beta_tails(k, other_k, rate / total, other_rate / total)[1])
+
+    @quietly
+    def kl(self, p: Parameters, q: Parameters) -> float:
+        k, rate, other_k, other_rate = floats((*p, *q))
+        shapes = gamma_peak(k) - gamma_peak(other_k) + (other_k - k) * digamma_gap(k)
+        return plain(shapes + deviance(other_k, k * (other_rate / rate)))
+
+    def conjugate_rules(self) -> list[Rule]:
+        return rate_rules(self, 1, rate_statistics)
+
+
+def rate_statistics(x: Real, k: Real, _: None) -> tuple[Real, Real, Real]:
+    return k, x, times_log(k - 1, x) - special.gammaln(k)
+
+
+FAMILY = Gamma()
