@@ -1,0 +1,18 @@
+"""Runs each benchmark, or those named, in a process of its own."""
+
+import argparse
+import subprocess
+import sys
+from pathlib import Path
+
+FOLDER = Path(__file__).parent
+TOPICS = sorted(path.stem for path in FOLDER.glob("[!_]*.py") if path.stem != "harness")
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+parser.add_argument("topics", nargs="*", metavar="TOPIC", help=", ".join(TOPICS))
+failed = []
+for topic in parser.parse_args().topics or TOPICS:
+    print(f"\n== {topic}", flush=True)
+    if subprocess.run([sys.executable, "-m", f"benchmarks.{topic}"], cwd=FOLDER.parent).returncode:
+        failed.append(topic)
+sys.exit(f"\nFailed: {', '.join(failed)}" if failed else 0)
