@@ -31,6 +31,18 @@ class OutOfRange(ProvsqlError):
     sqlstate = "22003"  # numeric_value_out_of_range
 
 
+class DivisionByZero(ProvsqlError):
+    """A literal zero as a divisor."""
+
+    sqlstate = "22012"  # division_by_zero
+
+
+class TypeMismatch(ProvsqlError):
+    """A value where SQL needs another kind of thing."""
+
+    sqlstate = "42804"  # datatype_mismatch
+
+
 class ImpossibleEvidence(ProvsqlError):
     """Evidence of probability zero, as opposed to merely tiny."""
 
@@ -49,6 +61,12 @@ class LimitExceeded(ProvsqlError):
     """Input past a stated limit."""
 
     sqlstate = "54000"  # program_limit_exceeded
+
+
+class ReadOnly(ProvsqlError):
+    """Something that has to write, in a transaction that cannot."""
+
+    sqlstate = "25006"  # read_only_sql_transaction
 
 
 class UnknownObject(ProvsqlError):

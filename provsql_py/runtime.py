@@ -23,6 +23,10 @@ class Host:
     def check_cancel(self) -> None:
         """Raise a `BaseException` that is no `Exception` if the user has cancelled."""
 
+    def statement(self) -> object:
+        """Something that changes when the user starts a new statement."""
+        return monotonic()
+
     def notice(self, message: str) -> None:
         """Tell the user of progress."""
 

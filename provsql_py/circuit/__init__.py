@@ -1,0 +1,1 @@
+"""Gates, their text form, and plates: many rows of one shape held as a template and columns."""

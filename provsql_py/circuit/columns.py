@@ -1,0 +1,126 @@
+"""Columns of numbers, written `$<type><length>:<payload>`, and read only when needed.
+
+The payload is a few numbers joined by `;`, or `=` and little-endian bytes in base64, or the token
+of those bytes in the circuit table.
+"""
+
+import re
+from binascii import a2b_base64, b2a_base64
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from provsql_py.circuit import storage
+from provsql_py.errors import LimitExceeded, MalformedValue
+
+MAX_ROWS = 100_000_000
+_READABLE_ROWS = 8
+_INLINE_BYTES = 4096
+_TYPES = {"d": "<f8", "u": "u1", "h": "<i2", "i": "<i4"}
+_WHOLE_TYPES = (("u", 0, 255), ("h", -(2**15), 2**15 - 1), ("i", -(2**31), 2**31 - 1))
+_HEADER = re.compile(r"\$([duhi])([1-9][0-9]{0,11}):")
+
+_by_text: "WeakValueDictionary[str, Column]" = WeakValueDictionary()
+
+
+def number_text(number: float) -> str:
+    """The shortest text that reads back as the same double."""
+    return repr(number + 0.0).removesuffix(".0")
+
+
+class Column:
+    """One number per row. Equal text gives the same object, so gates compare it by identity."""
+
+    __slots__ = ("__weakref__", "_text", "_values", "size")
+
+    def __init__(self, values: NDArray[Any] | None, size: int = 0, text: str = "") -> None:
+        self._values = values
+        self._text = text
+        self.size = size if values is None else len(values)
+
+    @classmethod
+    def read(cls, text: str) -> "Column":
+        """The column of a text. Its payload is not looked at yet."""
+        column = _by_text.get(text)
+        if column is None:
+            header = _HEADER.match(text)
+            if header is None:
+                raise MalformedValue(f"{text[:40]!r} is not a column")
+            column = _by_text[text] = cls(None, checked_rows(int(header[2])), text)
+        return column
+
+    @property
+    def values(self) -> NDArray[np.float64]:
+        """The numbers, as doubles. Whole numbers up to 2**53 are exact."""
+        if self._values is None:
+            self._values = self._decode()
+        return self._values
+
+    def text(self) -> str:
+        """The text form. A large payload goes to storage where that can be written."""
+        if self._text:
+            return self._text
+        values = self.values
+        if self.size <= _READABLE_ROWS:
+            return f"$d{self.size}:" + ";".join(map(number_text, values.tolist()))
+        kind = _narrowest_type(values) if values.nbytes > _INLINE_BYTES else "d"
+        return f"${kind}{self.size}:" + pack(values.astype(_TYPES[kind], copy=False).tobytes())
+
+    def _decode(self) -> NDArray[np.float64]:
+        payload = self._text.partition(":")[2]
+        try:
+            if payload[:1] == "=" or storage.is_token(payload):
+                values = np.frombuffer(unpack(payload), _TYPES[self._text[1]])
+            else:
+                values = np.array(payload.split(";"), float)
+        except ValueError:
+            raise MalformedValue("a column's numbers cannot be read") from None
+        if len(values) != self.size or np.isnan(values.max()):
+            raise MalformedValue(f"a column does not hold the {self.size} numbers it announces")
+        return values.astype(float, copy=False)
+
+
+def publish(values: NDArray[np.float64]) -> Column:
+    """A column with its text already written, so that reading that text again loads nothing."""
+    column = Column.read(Column(values).text())
+    column._values = values
+    return column
+
+
+def pack(payload: bytes) -> str:
+    """Bytes as a token, or inline when they are few or cannot be stored."""
+    token = storage.active.put(storage.COLUMN, payload) if len(payload) > _INLINE_BYTES else None
+    return token or "=" + b2a_base64(payload, newline=False).decode()
+
+
+def unpack(payload: str) -> bytes:
+    """The inverse of `pack`."""
+    if re.fullmatch(storage.TOKEN_PATTERN, payload):
+        kind, body = storage.active.get(payload)
+        if kind != storage.COLUMN:
+            raise MalformedValue(f"token {payload} names a {kind}, not a column")
+        return body
+    try:
+        return a2b_base64(payload[1:], strict_mode=True)
+    except ValueError:
+        raise MalformedValue("a column is not valid base64") from None
+
+
+def checked_rows(rows: int) -> int:
+    """A row count that is within the limit."""
+    if rows > MAX_ROWS:
+        raise LimitExceeded(f"a plate of {rows:,} rows is over the limit of {MAX_ROWS:,}")
+    if rows < 1:
+        raise MalformedValue("a plate has no rows")
+    return rows
+
+
+def _narrowest_type(values: NDArray[np.float64]) -> str:
+    if values[0] % 1 == 0 and np.array_equal(values, np.floor(values)):
+        low, high = values.min(), values.max()
+        for kind, least, most in _WHOLE_TYPES:
+            if least <= low and high <= most:
+                return kind
+    return "d"

@@ -1,0 +1,250 @@
+"""What makes a variable itself: `@name`, or `#connection.counter` when it has no name.
+
+An identity splits at its last number into a pattern and that number: `@y[17]` is `@y[*]` and 17.
+The identities of a plate's rows are then a column of numbers with a known range, which usually
+shows that two plates share no variable without reading either.
+"""
+
+import os
+import re
+from base64 import b32encode
+from collections.abc import Callable, Sequence
+from itertools import count
+from urllib.parse import unquote
+from weakref import WeakValueDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from provsql_py.circuit.columns import Column, checked_rows, pack, unpack
+from provsql_py.errors import InvalidArgument, LimitExceeded, MalformedValue
+
+MAX_NAME_LENGTH = 1000
+NO_NUMBER = -1
+CONNECTION = "#" + b32encode(os.urandom(10)).decode().lower()[:14] + "."
+serial = count(1)
+
+_RESERVED = re.compile(r"[(),%|*$\x00-\x1f]")
+_NUMBER = "(?:0|[1-9][0-9]{0,11})"
+_LAST_NUMBER = re.compile(rf"(.*(?<![0-9]))({_NUMBER})([^0-9]*)")
+_NUMBERS = re.compile(rf"(?:{_NUMBER} )*+")
+_HEADER = re.compile(rf"({_NUMBER}|-1):({_NUMBER}|-1)(!?)")
+
+_by_text: "WeakValueDictionary[str, Ids]" = WeakValueDictionary()
+
+
+def fresh() -> str:
+    """The identity of a new unnamed variable."""
+    return f"{CONNECTION}{next(serial)}"
+
+
+def of_name(name: str | None) -> str:
+    """The identity of a named variable. Characters that the text form reserves are escaped."""
+    if not name:
+        raise InvalidArgument("the argument name must not be NULL or empty")
+    if len(name) > MAX_NAME_LENGTH:
+        raise LimitExceeded(f"the argument name is longer than {MAX_NAME_LENGTH} characters")
+    if _RESERVED.search(name):
+        name = _RESERVED.sub(lambda match: f"%{ord(match[0]):02X}", name)
+    return "@" + name
+
+
+def name_of(identity: str) -> str | None:
+    """The name that the user gave, if any."""
+    return unquote(identity[1:]) if identity[0] == "@" else None
+
+
+def split(identity: str) -> tuple[str, int]:
+    """The pattern and the number of an identity."""
+    match = _LAST_NUMBER.fullmatch(identity)
+    return (f"{match[1]}*{match[3]}", int(match[2])) if match else (identity, NO_NUMBER)
+
+
+class Ids:
+    """One identity per row: `patterns[codes[row]]` filled with `numbers[row]`.
+
+    As text: `pattern|low:high` when the numbers count up from low to high; otherwise
+    `pattern|low:high|numbers`, with `!` after high when no two rows are the same; and with several
+    patterns `@|low:high|numbers|codes|patterns`.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "_codes",
+        "_numbers",
+        "_text",
+        "distinct",
+        "high",
+        "low",
+        "patterns",
+        "size",
+    )
+    patterns: Sequence[str]
+    low: int
+    high: int
+    size: int
+    distinct: bool
+    _numbers: Column | None
+    _codes: Column | None
+    _text: str
+
+    @classmethod
+    def counting(cls, pattern: str, low: int, size: int) -> "Ids":
+        """The numbers from `low` on, in one pattern."""
+        return cls.read(f"{pattern}|{low}:{low + size - 1}")
+
+    @classmethod
+    def of(
+        cls,
+        patterns: Sequence[str],
+        numbers: NDArray[np.int64],
+        codes: NDArray[np.int64] | None = None,
+    ) -> "Ids":
+        """From columns. `codes` may be left out when there is one pattern."""
+        ids = cls()
+        single = codes is None or len(patterns) == 1
+        keys = numbers if codes is None or single else join_keys(codes, numbers)
+        rising = bool((keys[1:] > keys[:-1]).all())
+        ids.patterns, ids.size, ids._text = patterns, len(numbers), ""
+        if rising and single:
+            ids.low, ids.high = int(numbers[0]), int(numbers[-1])
+        else:
+            ids.low, ids.high = int(numbers.min()), int(numbers.max())
+        ids.distinct = rising or bool(np.diff(np.sort(keys)).all())
+        counts_up = single and rising and ids.high - ids.low + 1 == ids.size
+        ids._numbers = None if counts_up else Column(numbers.astype(float))
+        ids._codes = None if codes is None or single else Column(codes.astype(float))
+        return ids
+
+    @classmethod
+    def read(cls, text: str) -> "Ids":
+        """From text. Equal text gives the same object."""
+        ids = _by_text.get(text)
+        if ids is not None:
+            return ids
+        pattern, *fields = text.split("|")
+        header = _HEADER.fullmatch(fields[0])
+        if header is None or len(fields) not in (1, 2, 4):
+            raise MalformedValue(f"{text[:40]!r} is not a column of identities")
+        ids = cls()
+        ids._text, ids.low, ids.high = text, int(header[1]), int(header[2])
+        ids._numbers = Column.read(fields[1]) if len(fields) > 1 else None
+        ids._codes = Column.read(fields[2]) if len(fields) > 2 else None
+        ids.patterns = (pattern,)
+        if len(fields) > 2:
+            ids.patterns = unpack(fields[3]).decode(errors="replace").split("\n")
+        ids.size = ids._numbers.size if ids._numbers else checked_rows(ids.high - ids.low + 1)
+        ids.distinct = ids._numbers is None or bool(header[3])
+        if not all(ids.patterns) or (ids._codes and ids._codes.size != ids.size):
+            raise MalformedValue("the parts of a column of identities do not fit together")
+        _by_text[text] = ids
+        return ids
+
+    def text(self) -> str:
+        """The text form. Large columns go to storage where that can be written."""
+        if self._text:
+            return self._text
+        if self._numbers is None:
+            return f"{self.patterns[0]}|{self.low}:{self.high}"
+        numbers = f"{self.low}:{self.high}{'!' * self.distinct}|{self._numbers.text()}"
+        if self._codes is None:
+            return f"{self.patterns[0]}|{numbers}"
+        patterns = pack("\n".join(self.patterns).encode())
+        return f"{self.patterns[0][0]}|{numbers}|{self._codes.text()}|{patterns}"
+
+    @property
+    def numbers(self) -> NDArray[np.int64]:
+        """Each row's number."""
+        if self._numbers is None:
+            return np.arange(self.low, self.high + 1)
+        return _within(self._numbers, self.low, self.high)
+
+    @property
+    def codes(self) -> NDArray[np.int64]:
+        """Each row's place in `patterns`."""
+        if self._codes is None:
+            return np.zeros(self.size, np.int64)
+        return _within(self._codes, 0, len(self.patterns) - 1)
+
+    def take(self, rows: NDArray[np.intp]) -> "Ids":
+        """The identities of some rows."""
+        if self._codes is None:
+            return Ids.of(self.patterns, self.numbers[rows])
+        used, codes = np.unique(self.codes[rows], return_inverse=True)
+        return Ids.of([self.patterns[code] for code in used.tolist()], self.numbers[rows], codes)
+
+    def label(self, row: int) -> str:
+        """One row's identity."""
+        number = self.low + row if self._numbers is None else int(self._numbers.values[row])
+        code = 0 if self._codes is None else int(self._codes.values[row])
+        return self.patterns[code % len(self.patterns)].replace("*", str(number))
+
+    def labels(self) -> list[str]:
+        """Every row's identity."""
+        rows = zip(self.codes.tolist(), self.numbers.tolist(), strict=True)
+        return [self.patterns[code].replace("*", str(number)) for code, number in rows]
+
+
+def derive(identity: "str | Ids", rename: Callable[[str], str]) -> "str | Ids":
+    """Identities computed from others, such as those of a Dirichlet's parts."""
+    if isinstance(identity, str):
+        return rename(identity)
+    collector = IdsCollector()
+    collector.extend([rename(label) for label in identity.labels()])
+    return collector.ids()
+
+
+def join_keys(codes: NDArray[np.int64], numbers: NDArray[np.int64]) -> NDArray[np.int64]:
+    """One integer per identity. Numbers have twelve digits at most, which fit in 40 bits."""
+    if len(codes) and codes.max() >= 2**23:
+        raise LimitExceeded(
+            "more than 8,388,608 variables have names that differ by more than a number"
+        )
+    return (codes << 40) + (numbers + 1)
+
+
+class IdsCollector:
+    """Turns labels into `Ids` a chunk at a time."""
+
+    def __init__(self) -> None:
+        self._patterns: dict[str, int] = {}
+        self._codes: list[int | NDArray[np.int64]] = []
+        self._numbers: list[NDArray[np.int64]] = []
+
+    def extend(self, labels: list[str], lead: str = "") -> None:
+        """Add rows. Each label starts with `lead`, which is no part of it."""
+        pattern, _ = split(labels[0][len(lead) :])
+        prefix, star, suffix = (lead + pattern).partition("*")
+        joined = "\n".join(labels)
+        if star and joined.endswith(suffix):
+            digits = joined[len(prefix) : len(joined) - len(suffix)]
+            digits = digits.replace(f"{suffix}\n{prefix}", " ") + " "
+            if digits.count(" ") == len(labels) and _NUMBERS.fullmatch(digits):
+                self._codes.append(self._code(pattern))
+                self._numbers.append(np.fromstring(digits, np.int64, sep=" "))
+                return
+        places = {label: place for place, label in enumerate(dict.fromkeys(labels))}
+        parts = [split(label[len(lead) :]) for label in places]
+        table = np.array([(self._code(pattern), number) for pattern, number in parts])
+        rows = table[np.fromiter(map(places.__getitem__, labels), np.intp, len(labels))]
+        self._codes.append(rows[:, 0])
+        self._numbers.append(rows[:, 1])
+
+    def ids(self) -> Ids:
+        """Everything added so far."""
+        numbers = self._numbers[0] if len(self._numbers) == 1 else np.concatenate(self._numbers)
+        if len(self._patterns) == 1:
+            return Ids.of(list(self._patterns), numbers)
+        chunks = zip(self._codes, self._numbers, strict=True)
+        codes = np.concatenate([np.broadcast_to(code, rows.shape) for code, rows in chunks])
+        return Ids.of(list(self._patterns), numbers, codes)
+
+    def _code(self, pattern: str) -> int:
+        return self._patterns.setdefault(pattern, len(self._patterns))
+
+
+def _within(column: Column, low: int, high: int) -> NDArray[np.int64]:
+    values = column.values
+    if values.min() < low or values.max() > high:
+        raise MalformedValue("a column of identities leaves the range that it announces")
+    return values.astype(np.int64)

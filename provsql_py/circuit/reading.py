@@ -1,0 +1,192 @@
+"""The text form of a value, read strictly. docs/architecture.md has the grammar."""
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+
+from provsql_py import families
+from provsql_py.circuit import gates, identity, storage
+from provsql_py.circuit.columns import Column, checked_rows
+from provsql_py.circuit.gates import Gate
+from provsql_py.circuit.identity import Ids
+from provsql_py.circuit.operations import ANY, EVENT, NUMBER, REDUCTIONS, SIGNATURES, VECTOR
+from provsql_py.errors import LimitExceeded, MalformedValue
+from provsql_py.runtime import poll
+
+MAX_GATES = 20_000_000
+_NUMBER = re.compile(r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|inf|Infinity)")
+_PLATE = re.compile(r"([a-z]+)\[([0-9]{1,12})\]")
+_TOKEN = re.compile(storage.TOKEN_PATTERN)
+_TRUTH = {"true": gates.ONE, "t": gates.ONE, "false": gates.ZERO, "f": gates.ZERO}
+_TAGGED = frozenset(("named", "input", "fitted"))
+
+
+def pieces(text: str) -> list[str]:
+    """Split a value into openings `op(`, closings `)tag`, and what stands alone between commas."""
+    return text.replace("(", "(,").replace(")", ",)").split(",")
+
+
+class _Source:
+    """A text being read: the value itself, or a stored one that it refers to."""
+
+    def __init__(self, text: str, token: str | None) -> None:
+        self.token = token
+        self.pieces: Iterator[str] = iter(pieces(text))
+        self.open: list[tuple[str, list[Gate]]] = []
+        self.args: list[Gate] = []
+        self.scopes: list[list[Gate]] = []
+
+
+def parse(text: str, known_tokens: Mapping[str, Gate] | None = None, rows: int = 0) -> Gate:
+    """The gate that a value, or a template of so many rows, spells.
+
+    Tokens are read from storage unless they are known.
+    """
+    sources = [_Source(text.strip(), None)]
+    stored: dict[str, Gate | None] = dict(known_tokens) if known_tokens else {}
+    count = 0
+    while True:
+        source = sources[-1]
+        for piece in source.pieces:
+            if not piece:
+                continue
+            if piece[-1] == "(":
+                source.open.append((piece[:-1], source.args))
+                source.args = []
+                if piece == "let(":
+                    source.scopes.append(source.args)
+            elif piece[0] == ")":
+                if not source.open:
+                    raise MalformedValue("a closing bracket has no opening one")
+                op, outer = source.open.pop()
+                if op == "let":
+                    source.scopes.pop()
+                outer.append(_close(op, source.args, piece[1:]))
+                source.args = outer
+                count += 1
+                if not count & 1023:
+                    poll()
+                    if count > MAX_GATES:
+                        raise LimitExceeded(f"a circuit has more than {MAX_GATES:,} gates")
+            elif len(piece) != 36 or not _TOKEN.fullmatch(piece):
+                source.args.append(_atom(piece, source.scopes))
+            elif piece not in stored:
+                stored[piece] = None
+                sources.append(_Source(_stored_text(piece), piece))
+                break
+            elif known := stored[piece]:
+                source.args.append(known)
+            else:
+                raise MalformedValue(f"the gate of token {piece} contains itself")
+        else:
+            if source.open or len(source.args) != 1 or source.args[0].rows not in (0, rows):
+                raise MalformedValue("it is not one complete expression")
+            sources.pop()
+            if source.token is None:
+                return source.args[0]
+            stored[source.token] = source.args[0]
+            sources[-1].args.append(source.args[0])
+
+
+def _stored_text(token: str) -> str:
+    kind, body = storage.active.get(token)
+    if kind != storage.CIRCUIT:
+        raise MalformedValue(f"token {token} names a {kind}, not a gate")
+    return body.decode(errors="replace")
+
+
+def _atom(piece: str, scopes: list[list[Gate]]) -> Gate:
+    if piece[0] == "$":
+        return gates.intern("value", (), Column.read(piece))
+    if piece[0] == "^" and scopes and re.fullmatch("[0-9]{1,9}", piece[1:]):
+        if int(piece[1:]) < len(scopes[-1]):
+            return scopes[-1][int(piece[1:])]
+    elif len(piece) < 1000:
+        return _literal(piece)
+    raise MalformedValue(f"{piece[:40]!r} is neither a number nor a gate")
+
+
+@lru_cache(maxsize=1024)
+def _literal(piece: str) -> Gate:
+    if _NUMBER.fullmatch(piece):
+        return gates.value(float(piece))
+    if piece in _TRUTH:
+        return _TRUTH[piece]
+    raise MalformedValue(f"{piece[:40]!r} is neither a number nor a gate")
+
+
+def _close(op: str, args: list[Gate], tag: str) -> Gate:
+    signature = SIGNATURES.get(op)
+    if signature is None:
+        return _special_form(op, args, tag)
+    if op == "observe" and len(args) == 2:
+        args.append(gates.UNIT)
+    kinds = signature.arguments
+    _expect(op, args, kinds * max(len(args), 1) if signature.repeats else kinds)
+    if (op in _TAGGED) != bool(tag):
+        raise MalformedValue(f"{tag[:40]!r} cannot follow {op}(…)")
+    if op == "observe" or op == "skipped":
+        if args[-1].op != "value" or args[op == "observe"].op != "value":
+            raise MalformedValue(f"{op} takes literal numbers")
+        return gates.intern(op, tuple(args))
+    if op == "fitted":
+        return gates.intern(op, tuple(args), tag)
+    return gates.intern(op, tuple(args), None, _identity(tag)) if tag else gates.make(op, *args)
+
+
+def _special_form(op: str, args: list[Gate], tag: str) -> Gate:
+    """Leaves, plates, and the forms that are short for other gates."""
+    if op[-1:] == "]":
+        match = _PLATE.fullmatch(op)
+        if match and (match[1] in REDUCTIONS or match[1] in ("times", "plus")):
+            _expect(op, args, SIGNATURES[match[1]].arguments)
+            return gates.plate(match[1], checked_rows(int(match[2])), args[0], tag)
+    elif tag and op == "dirichlet":
+        return _dirichlet(args, _identity(tag))
+    elif tag and families.exists(op):
+        family = families.get(op)
+        _expect(op, args, [VECTOR if p.vector else NUMBER for p in family.parameters])
+        return gates.leaf(family, args, _identity(tag))
+    elif args and not tag:
+        if op == "let":
+            return args[-1]
+        if op == "array" and len(args) == 1 and args[0].op == "value" and args[0].rows:
+            return gates.intern(op, (), args[0].data)
+        if op == "dot":
+            _expect(op, args, (NUMBER, NUMBER) * (len(args) // 2))
+            pairs = zip(args[::2], args[1::2], strict=True)
+            return gates.make("add", *(gates.make("mul", *pair) for pair in pairs))
+    raise MalformedValue(f"{op[:40]}(…){tag[:20]} is not a gate")
+
+
+def _dirichlet(alphas: list[Gate], whole: str | Ids) -> Gate:
+    """Independent gamma(alpha, 1) variables, each divided by their sum."""
+    _expect("dirichlet", alphas, (NUMBER,) * max(len(alphas), 1))
+
+    def part(form: str, place: int) -> str | Ids:
+        return identity.derive(whole, lambda label: form.format(label, place))
+
+    gamma = families.get("gamma")
+    parts = [gates.leaf(gamma, (a, gates.UNIT), part("#{}.{}", k)) for k, a in enumerate(alphas, 1)]
+    total = gates.make("add", *parts)
+    shares = [gates.make("div", gate, total) for gate in parts]
+    if (whole if isinstance(whole, str) else whole.patterns[0])[0] == "@":
+        shares = [
+            gates.intern("named", (share,), None, part("{}[{}]", k))
+            for k, share in enumerate(shares, 1)
+        ]
+    return gates.make("vector", *shares)
+
+
+def _identity(tag: str) -> str | Ids:
+    if tag[0] not in "#@" or len(tag) < 2 or ("*" in tag and "|" not in tag):
+        raise MalformedValue(f"{tag[:40]!r} is not a variable's identity")
+    return Ids.read(tag) if "|" in tag else tag
+
+
+def _expect(op: str, args: list[Gate], kinds: "tuple[str, ...] | list[str]") -> None:
+    if len(args) != len(kinds):
+        raise MalformedValue(f"{op} takes {len(kinds)} arguments, not {len(args)}")
+    for arg, kind in zip(args, kinds, strict=False):
+        if arg.kind != kind and (kind != ANY or arg.kind not in (NUMBER, EVENT)):
+            raise MalformedValue(f"{op} takes a {kind} where it was given a {arg.kind}")

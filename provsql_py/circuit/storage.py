@@ -1,0 +1,26 @@
+"""Where large gates and columns are kept. Inside PostgreSQL this is the circuit table."""
+
+from provsql_py.errors import UnknownObject
+
+CIRCUIT, COLUMN = "circuit", "column"
+TOKEN_PATTERN = r"[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}"
+
+
+class Storage:
+    """This one keeps nothing, so that every value stays self-contained."""
+
+    def put(self, kind: str, body: bytes) -> str | None:
+        """The token of a stored body, or None where nothing can be written."""
+        return None
+
+    def get(self, token: str) -> tuple[str, bytes]:
+        """The kind and the body that a token names."""
+        raise UnknownObject(f"token {token} names no gate")
+
+
+active = Storage()
+
+
+def is_token(text: str) -> bool:
+    """A quick look, which tells a token from every other well-formed piece of a value."""
+    return len(text) == 36 and text[8] == text[13] == text[18] == "-" and "(" not in text

@@ -1,0 +1,161 @@
+"""Closed-form posteriors for any number of independent latent variables with literal priors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from provsql_py import families
+from provsql_py.circuit import gates, laws
+from provsql_py.circuit.gates import Gate
+from provsql_py.circuit.operations import ORDERINGS
+from provsql_py.errors import Declined, ProvsqlError
+from provsql_py.inference import messages
+from provsql_py.inference.solution import Report, Request, Solution
+from provsql_py.model.censoring import bounds
+from provsql_py.model.factors import impossible
+from provsql_py.model.likelihood import Likelihood, Term
+from provsql_py.model.parts import Model
+from provsql_py.model.substitution import Substitution
+
+
+class ClosedForm(Solution):
+    """Each leaf gets a new law. Per leaf, `tallies` has its rows' log evidence and observations."""
+
+    def __init__(self, pairs: list[tuple[Gate, Gate]], tallies: list[tuple[Any, Any]]) -> None:
+        self._substitution = Substitution(pairs)
+        self._tallies = tallies
+        latents = observations = 0
+        total = 0.0
+        for log_evidence, count in tallies:
+            many = isinstance(log_evidence, np.ndarray)
+            latents += len(log_evidence) if many else 1
+            total += log_evidence.sum() if many else log_evidence
+            observations += count.sum() if many else count
+        self.report = _report(latents, observations, total)
+
+    def reports(self) -> list[Report]:
+        return [
+            _report(len(self._substitution.pairs) // len(self._tallies), count, log_evidence)
+            for tally in self._tallies
+            for log_evidence, count in zip(*(np.atleast_1d(t).tolist() for t in tally), strict=True)
+        ]
+
+    def rewrite(self, roots: Sequence[Gate]) -> list[Gate]:
+        return self._substitution.apply(roots)
+
+
+def _report(latents: int, observations: float, log_evidence: float) -> Report:
+    return Report(
+        "conjugate",
+        True,
+        latents,
+        int(observations),
+        log_evidence=float(log_evidence),
+        evidence_status="exact",
+    )
+
+
+class _Belief:
+    """One leaf's prior, and what the terms so far say about each of its rows."""
+
+    def __init__(self, leaf: Gate) -> None:
+        if any(arg.op != "value" for arg in leaf.args):
+            raise Declined(f"the prior {leaf.data.name} has a random parameter")
+        self.leaf = leaf
+        family, parameters = leaf.data, [arg.number for arg in leaf.args]
+        self.limits: list[Any] = []
+        if family.name.startswith(families.TRUNCATED):
+            family, parameters, self.limits = family.base, parameters[:-2], parameters[-2:]
+        self.prior, self.parameters = family.canonical(*parameters)
+        self.message: Any = None
+        self.observations: Any = 0
+        self.conditions: list[Gate] = []
+
+    def add(self, message: Any, observations: Any) -> None:
+        self.message = message if self.message is None else self.message.merge(message)
+        self.observations = self.observations + observations
+
+    def posterior(self) -> tuple[Gate, Any]:
+        """The leaf with its new law, and the log evidence of each row."""
+        if self.message is None:
+            raise Declined(f"no observation bears on a {self.leaf.data.name} variable")
+        family, identity = families.get(self.prior), self.leaf.identity
+        parameters, log_evidence = self.message.update(*self.parameters)
+        literals = list(map(gates.value, parameters))
+        if not (self.limits or self.conditions):
+            return gates.leaf(family, literals, identity), log_evidence
+        low, high = (end.number for end in bounds(self.leaf, self.conditions))
+        if self.limits:
+            log_evidence = log_evidence - family.log_interval(*self.limits, *self.parameters)
+            low, high = np.maximum(low, self.limits[0]), np.minimum(high, self.limits[1])
+        log_evidence = log_evidence + family.log_interval(low, high, *parameters)
+        if np.min(log_evidence) == -np.inf:
+            raise impossible(
+                gates.make("times", *self.conditions) if self.conditions else self.leaf
+            )
+        ends = gates.value(low), gates.value(high)
+        return laws.truncated(family, literals, *ends, identity), log_evidence
+
+
+def solve(model: Model, request: Request) -> Solution:
+    """Fold every term into its latent variable's prior."""
+    if model.terms[0].log.op == "log_density" and model.terms[0].log.data.name == "categorical":
+        from provsql_py.inference import dirichlet
+
+        return ClosedForm(*dirichlet.update(model))
+    beliefs = {leaf: _Belief(leaf) for leaf in model.latents}
+    for term in model.terms:
+        if condition := term.condition:
+            _restrict(beliefs, condition)
+            continue
+        slot = messages.random_slot(term)
+        if (belief := beliefs.get(slot.leaf)) and not slot.leaf.rows:
+            belief.add(messages.message(term, slot, belief.prior), term.rows)
+        else:
+            _add_by_group(beliefs, model, term, slot)
+    posteriors = [belief.posterior() for belief in beliefs.values()]
+    return ClosedForm(
+        [(leaf, law) for leaf, (law, _) in zip(beliefs, posteriors, strict=True)],
+        [(log, b.observations) for b, (_, log) in zip(beliefs.values(), posteriors, strict=True)],
+    )
+
+
+def _restrict(beliefs: dict[Gate, _Belief], condition: Gate) -> None:
+    sides = [side for side in condition.args if side.op != "value"]
+    if condition.op not in ORDERINGS or condition.rows or len(sides) > 1 or sides[0] not in beliefs:
+        raise Declined("a condition is not a literal bound on one variable")
+    beliefs[sides[0]].conditions.append(condition)
+
+
+def _add_by_group(
+    beliefs: dict[Gate, _Belief], model: Model, term: Term, slot: messages.Slot
+) -> None:
+    positions = model.index.find(slot.leaf.identity)
+    assert positions is not None
+    for owner, places, rows in model.index.locate(np.broadcast_to(positions, term.rows)):
+        belief = beliefs[model.latents[owner]]
+        part = term if len(places) == term.rows else term.take(places)
+        own_slot = slot if part is term else messages.random_slot(part)
+        if size := belief.leaf.rows:
+            message = messages.message(part, own_slot, belief.prior, rows, size)
+            belief.add(message, np.bincount(rows, minlength=size))
+        else:
+            belief.add(messages.message(part, own_slot, belief.prior), len(rows))
+
+
+def statistics(evidence: Gate) -> str:
+    """What a plate can keep so that a conjugate update need not read its rows, or ''."""
+    if evidence.flags & (gates.CONDITIONED | gates.INPUT | gates.NAMED):
+        return ""
+    try:
+        terms = Likelihood(evidence).terms
+        if len(terms) != 1 or terms[0].rows != evidence.data.rows:
+            return ""
+        slot = messages.random_slot(terms[0])
+        prior = _Belief(slot.leaf).prior
+        return (
+            "" if slot.leaf.rows else messages.write(prior, messages.message(terms[0], slot, prior))
+        )
+    except (Declined, ProvsqlError):  # a readout will meet the same error, and report it
+        return ""

@@ -1,0 +1,97 @@
+"""Self-normalised importance sampling from the prior, each draw weighted by its likelihood."""
+
+import numpy as np
+
+from provsql_py import runtime
+from provsql_py.circuit import gates
+from provsql_py.errors import Declined, InvalidArgument
+from provsql_py.inference.possibility import outside_support
+from provsql_py.inference.solution import Array, Draws, Report, Request, Sampled
+from provsql_py.model.parts import Model
+from provsql_py.model.simulation import NEGLIGIBLE, Simulation
+from provsql_py.samplers.psis import pareto_k
+from provsql_py.samplers.weights import kish_ess, log_sum_exp
+
+PILOT_DRAWS = 200
+# Conditions only reject draws, so evidence made of them may use this many times rv_mc_samples.
+_MOST_ROUNDS = 100
+
+
+def solve(model: Model, request: Request) -> Sampled:
+    """Under `auto`, a pilot run decides whether the full one can reach the sample size."""
+    if error := outside_support(model):
+        raise error
+    weigher, rng = _Weigher(model), request.rng()
+    count = request.settings.rv_mc_samples
+    if request.forced:
+        return _solution(model, request, *weigher.draw(count, rng))
+    only_conditions = all(term.condition for term in model.terms)
+    if count > 4 * PILOT_DRAWS and not only_conditions:
+        share = _ess(weigher.draw(PILOT_DRAWS, rng)[0]) / PILOT_DRAWS
+        if share * count < request.least_ess / 2:
+            raise Declined(f"a pilot run kept about {share:.1%} of its draws")
+    log_weights, values = weigher.draw(count, rng)
+    kept = _ess(log_weights)
+    if only_conditions and 0 < kept < request.least_ess <= kept * _MOST_ROUNDS / 2:
+        log_weights, values = weigher.draw(int(1.5 * count * request.least_ess / kept), rng)
+    return _solution(model, request, log_weights, values)
+
+
+class _Weigher:
+    def __init__(self, model: Model) -> None:
+        conditions = [term.total() for term in model.terms if term.condition]
+        allowed = gates.make("add", gates.NOUGHT, *conditions)
+        self._simulation = Simulation([model.log_likelihood(), allowed, *model.latents])
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, list[Array]]:
+        """Log weights, and the latent variables' values."""
+        try:
+            total, allowed, *values = self._simulation.run(count, rng)
+        except InvalidArgument as improper:
+            raise Declined(improper.message) from None
+        outside = np.any([np.isnan(array).any(axis=1) for array in values], axis=0)
+        counted = allowed[:, 0] != -np.inf
+        if (outside & counted).sum() > max(1, NEGLIGIBLE * counted.sum()):
+            raise self._simulation.domain_error()
+        return np.where(outside | np.isnan(total[:, 0]), -np.inf, total[:, 0]), values
+
+
+def _ess(log_weights: Array) -> float:
+    return float(kish_ess(log_weights)) if np.isfinite(log_weights.max()) else 0.0
+
+
+def _solution(model: Model, request: Request, log_weights: Array, values: list[Array]) -> Sampled:
+    count, ess = len(log_weights), _ess(log_weights)
+    if ess == 0:
+        infinite = log_weights.max() > 0
+        raise Declined(
+            "a draw has an infinite likelihood"
+            if infinite
+            else f"none of {count:,} draws of the prior satisfies the evidence"
+        )
+    shortfall = f"only {ess:.0f} of {count:,} draws are effective"
+    if not request.forced and ess < request.least_ess:
+        raise Declined(f"{shortfall}, fewer than {request.least_ess:.0f}")
+    if request.forced and ess < request.settings.ess_warn_fraction * count:
+        runtime.warn(
+            f"likelihood weighting: {shortfall}",
+            "Raise provsql.rv_mc_samples, or RESET provsql.inference_method.",
+        )
+    kept = log_weights > -np.inf
+    tail = None if np.ptp(log_weights[kept]) == 0 else float(pareto_k(log_weights[kept]))
+    if not request.forced and tail is not None and tail > 0.7:
+        raise Declined(f"the weights have a heavy tail (Pareto k = {tail:.2f})")
+    report = Report(
+        "likelihood_weighting",
+        False,
+        model.index.size,
+        model.observations,
+        draws=count,
+        ess=ess,
+        pareto_k=tail,
+        log_evidence=float(log_sum_exp(log_weights) - np.log(count)),
+        log_evidence_se=float(np.sqrt(max(1 / ess - 1 / count, 0))),
+        evidence_status="unbiased",
+    )
+    draws = {leaf: array[kept] for leaf, array in zip(model.latents, values, strict=True)}
+    return Sampled(report, Draws(int(kept.sum()), draws, log_weights[kept]))

@@ -1,0 +1,116 @@
+"""Recognises a term as conjugate, and reduces its rows to a message about its latent variable."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from provsql_py.circuit import gates, laws
+from provsql_py.circuit.columns import number_text
+from provsql_py.circuit.gates import Gate, Number
+from provsql_py.errors import Declined, MalformedValue
+from provsql_py.families import conjugacy
+from provsql_py.model.likelihood import Term
+from provsql_py.model.variables import Positions
+
+
+class Slot(NamedTuple):
+    """The one random parameter of a term, which is `scale * leaf ** power + shift`."""
+
+    place: int
+    leaf: Gate
+    scale: Number
+    shift: Number
+    power: float
+
+
+def random_slot(term: Term) -> Slot:
+    """The slot of an observed or right-censored leaf whose other parameters are literal."""
+    log = term.log
+    if log.op == "log_density" and log.args[0].op == "value":
+        parameters = log.args[1:]
+    elif log.op == "log_interval" and log.args[0].op == "value" and log.args[1] is gates.INFINITY:
+        parameters = log.args[2:]
+    else:
+        raise Declined("a factor is not a plain observation of a leaf")
+    random = [place for place, gate in enumerate(parameters) if gate.op != "value"]
+    if len(random) != 1:
+        raise Declined(f"an observed {log.data.name} has {len(random)} random parameters")
+    gate, path = parameters[random[0]], []
+    while gate.op != "rv":
+        inner = [arg for arg in gate.args if arg.op != "value"]
+        if len(inner) != 1:
+            raise Declined(f"a parameter of {log.data.name} combines several variables")
+        path.append(gate)
+        gate = inner[0]
+    slot = Slot(random[0], gate, 1.0, 0.0, 1.0)
+    if path:
+        with np.errstate(all="ignore"):
+            for step in reversed(path):
+                slot = _through(step, slot)
+        if not (np.isfinite(slot.scale).all() and np.isfinite(slot.shift).all()):
+            raise Declined(f"a parameter of {log.data.name} has an infinite coefficient")
+    return slot
+
+
+def _through(gate: Gate, slot: Slot) -> Slot:
+    """The slot after one more operation, all of whose other arguments are literal."""
+    op, (place, leaf, scale, shift, power) = gate.op, slot
+    literals = [arg.number for arg in gate.args if arg.op == "value"]
+    comes_first = gate.args[0].op != "value"
+    factor: Number = 1.0
+    if op == "add":
+        shift = sum(literals, shift)
+    elif op == "sub":
+        shift, factor = shift - literals[0], 1.0 if comes_first else -1.0
+    elif op == "neg":
+        factor = -1.0
+    elif op == "mul":
+        for literal in literals:
+            factor = factor * literal
+    elif op == "div" and comes_first:
+        scale, shift = np.divide(scale, literals[0]), np.divide(shift, literals[0])
+    elif op in ("sqrt", "div") or (op == "pow" and comes_first and not gate.args[1].rows):
+        if np.any(shift) or not laws.is_nonnegative(leaf):
+            raise Declined(f"{op} of a shifted or signed variable has no conjugate rule")
+        exponent = float(literals[0]) if op == "pow" else 0.5 if op == "sqrt" else -1.0
+        scale, power = np.power(scale, exponent), power * exponent
+        factor = literals[0] if op == "div" else 1.0
+    else:
+        raise Declined(f"{op} in a parameter has no conjugate rule")
+    return Slot(place, leaf, scale * factor, shift * factor, power)
+
+
+def data_of(term: Term) -> Any:
+    """The datum, or the censoring time, of each row."""
+    datum = term.log.args[0]
+    return datum.data.values if datum.rows else np.full(term.rows, datum.data)
+
+
+def message(
+    term: Term, slot: Slot, prior: str, groups: Positions | None = None, n_groups: int = 1
+) -> Any:
+    """What a term says about its slot's variable, or about each group's, under such a prior."""
+    if term.statistics.startswith(f"~{prior}:") and groups is None:
+        return _read(term.statistics, prior)
+    log = term.log
+    rule = conjugacy.rule(log.data.name, slot.place, prior)
+    reduce, parameters = rule.message, log.args[1:]
+    if log.op == "log_interval":
+        reduce, parameters = rule.survival_message, log.args[2:]
+    literals = [gate.number if gate.op == "value" else None for gate in parameters]
+    return reduce(data_of(term), term.weight.number, literals, *slot[2:], groups, n_groups)
+
+
+def write(prior: str, fields: Any) -> str:
+    """A message as a plate's statistics."""
+    return f"~{prior}:" + ":".join(number_text(float(field)) for field in fields)
+
+
+def _read(statistics: str, prior: str) -> Any:
+    try:
+        fields = [float(field) for field in statistics.split(":")[1:]]
+        if np.isfinite(fields).all():
+            return conjugacy.MESSAGES[prior](*fields)
+    except (TypeError, ValueError):
+        pass
+    raise MalformedValue("a plate's statistics cannot be read")

@@ -1,0 +1,168 @@
+"""A question: some gates, rewritten so that they have their posterior law."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from cachetools import LRUCache
+
+from provsql_py import runtime
+from provsql_py.circuit import gates
+from provsql_py.circuit.gates import Gate
+from provsql_py.circuit.walking import footprint, leaves
+from provsql_py.inference import routes
+from provsql_py.inference.posterior import Part, Posterior, carriers_of
+from provsql_py.inference.solution import Array, Draws, Request, Solution
+from provsql_py.model.conditioning import lift_conditions, strip_names
+from provsql_py.model.simulation import NEGLIGIBLE, Simulation
+from provsql_py.runtime import Settings
+
+CACHE_BYTES = 256 * 2**20
+_LEAST_BYTES = CACHE_BYTES // 128
+_SIMULATION = 1  # the purpose of the generator that runs a question's own leaves
+
+_posteriors: LRUCache[tuple[Gate, Settings, object], tuple[Posterior, int]] = LRUCache(
+    CACHE_BYTES, getsizeof=lambda entry: entry[1]
+)
+
+
+def posterior_of(evidence: Gate, settings: Settings) -> Posterior:
+    """The one posterior that all readouts of an evidence share.
+
+    The key is the evidence itself, so the cache tells nothing to a caller who does not hold it.
+    """
+    key = evidence, settings, runtime.host.statement() if settings.monte_carlo_seed == -1 else None
+    entry = _posteriors.get(key)
+    if entry is None:
+        posterior = Posterior(evidence, Request(settings))
+        size = 2 * footprint([evidence])
+        size += (
+            8
+            * settings.rv_mc_samples
+            * sum(part.model.index.size for part in posterior.parts if not part.solved)
+        )
+        entry = _posteriors[key] = posterior, min(max(size, _LEAST_BYTES), CACHE_BYTES * 3 // 4)
+    return entry[0]
+
+
+class Simulated(NamedTuple):
+    """An array of shape (draws, rows) for each gate of a question. See `Draws` for the rest."""
+
+    values: list[Array]
+    log_weights: Array | None
+    chains: int
+
+
+class Question:
+    """`gates` have the joint posterior law of the targets.
+
+    Their leaves follow their own laws, except the `drawn` variables of the `sampled` solutions.
+    When there are none of those, this is a question about a circuit with no evidence at all.
+    """
+
+    def __init__(self, targets: Sequence[Gate], posterior: Posterior) -> None:
+        self.posterior = posterior
+        self.settings = posterior.request.settings
+        carriers = carriers_of(targets)
+        posterior.check_laws(carriers)
+        likelihood = posterior.likelihood
+        plain = strip_names(targets)
+        self.gates = likelihood.recoveries.apply(likelihood.pins.apply(plain))
+        untouched = self.gates == plain
+        self.parts: list[Part] = posterior.parts_of(
+            carriers if self.gates == list(targets) else leaves(self.gates)
+        )
+        self.sampled: list[Solution] = []
+        for part in self.parts:
+            self.gates = part.solution.rewrite(self.gates)
+            if part.solution.drawn:
+                self.sampled.append(part.solution)
+        observed = posterior.evidence.flags & gates.OBSERVED
+        self.unconnected = bool(observed and carriers and untouched and not self.parts)
+
+    @property
+    def drawn(self) -> list[Gate]:
+        """The leaves whose values come from the sampled solutions."""
+        return [leaf for solution in self.sampled for leaf in solution.drawn]
+
+    def simulate(
+        self,
+        reason: str,
+        roots: Sequence[Gate] | None = None,
+        count: int | None = None,
+        rng: "np.random.Generator | None" = None,
+    ) -> Simulated:
+        """Draws of `gates`, or of other `roots` built on them. `reason` is why nothing exact did.
+
+        With no `count`, these are the posterior's own draws, so that summaries agree with each
+        other. With one, exactly that many equally weighted draws, whatever the settings forbid.
+        """
+        request = self.posterior.request
+        rng = rng or request.rng(_SIMULATION)
+        simulation = Simulation(self.gates if roots is None else roots, self.drawn)
+        if count is not None:
+            values, valid = self._run(simulation, self._fresh(count, rng), rng)
+            while not valid.all():
+                again = self._run(simulation, self._fresh(max(count, 10_000), rng), rng)
+                kept = np.concatenate(
+                    [np.flatnonzero(valid), len(valid) + np.flatnonzero(again[1])]
+                )
+                values = [
+                    np.concatenate(pair)[kept[:count]]
+                    for pair in zip(values, again[0], strict=True)
+                ]
+                valid = np.ones(count, bool)
+            return Simulated(values, None, 0)
+        if not self.settings.rv_mc_samples or self.settings.inference_method == "exact":
+            raise routes.sampling_forbidden(request, reason)
+        draws = self.sampled[0].points() if len(self.sampled) == 1 else None
+        if draws is None or draws.quadrature:
+            draws = self._fresh(self.settings.rv_mc_samples, rng)
+        values, valid = self._run(simulation, draws, rng)
+        if valid.all():
+            return Simulated(values, draws.log_weights, draws.chains)
+        log_weights = None if draws.log_weights is None else draws.log_weights[valid]
+        return Simulated([array[valid] for array in values], log_weights, 0)
+
+    def _fresh(self, count: int, rng: "np.random.Generator") -> Draws:
+        parts = [solution.draw(count, rng).values for solution in self.sampled]
+        return Draws(count, {leaf: values for part in parts for leaf, values in part.items()})
+
+    @staticmethod
+    def _run(
+        simulation: Simulation, draws: Draws, rng: "np.random.Generator"
+    ) -> tuple[list[Array], Array]:
+        """The values, and which draws stayed inside every domain. Too many outside is an error."""
+        values = simulation.run(draws.size, rng, draws.values)
+        valid = ~np.any([np.isnan(array).any(axis=1) for array in values], axis=0)
+        if not valid.all():
+            logs = np.zeros(draws.size) if draws.log_weights is None else draws.log_weights
+            weights = np.exp(logs - logs.max())
+            tolerated = NEGLIGIBLE if simulation.fault and simulation.fault.op == "rv" else 0.0
+            if weights[~valid].sum() > tolerated * max(weights.sum(), 1 / NEGLIGIBLE):
+                raise simulation.domain_error()
+        return values, valid
+
+
+def gather_evidence(targets: Sequence[Gate], evidence: Gate | None) -> tuple[list[Gate], Gate]:
+    """The targets without conditions, and all that they and the evidence are conditioned on."""
+    targets, carried = lift_conditions(targets)
+    if evidence is None:
+        return targets, carried
+    (evidence,), earlier = lift_conditions([evidence])
+    if carried is gates.ONE and earlier is gates.ONE:
+        return targets, evidence
+    return targets, gates.make("times", earlier, carried, evidence)
+
+
+def ask(targets: Sequence[Gate], evidence: Gate | None, settings: Settings) -> Question:
+    """The question of some targets given an evidence, and given whatever they carry."""
+    targets, evidence = gather_evidence(targets, evidence)
+    question = Question(targets, posterior_of(evidence, settings))
+    if question.unconnected:
+        runtime.warn(
+            "no observation in the evidence is connected to the target, so the answer is the prior",
+            "A constructor makes a new variable at each call. Make the prior once, in a CTE, "
+            "or name it: normal(0, 10, 'mu').",
+        )
+    return question

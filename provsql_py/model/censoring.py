@@ -1,0 +1,58 @@
+"""Comparisons on a fresh leaf, which cost one CDF each: right, left and interval censoring."""
+
+from collections.abc import Sequence
+
+from provsql_py.circuit import gates, laws
+from provsql_py.circuit.gates import Gate, make
+from provsql_py.circuit.operations import MIRRORED, ORDERINGS
+from provsql_py.model.factors import Usage
+from provsql_py.model.maps import find_map
+from provsql_py.model.observations import Recoveries
+
+
+def censor(
+    events: Sequence[Gate], usage: Usage, recoveries: Recoveries
+) -> tuple[list[tuple[Gate, Gate]], list[Gate]]:
+    """Each censored variable's log probability with its comparisons, and the other events."""
+    compared: dict[Gate, list[Gate]] = {}
+    for event in events:
+        if event.op in ORDERINGS and usage.uses[event] == 1 and len(set(event.args)) == 2:
+            for side in event.args:
+                if side.flags & gates.RANDOM and side.rows == event.rows:
+                    compared.setdefault(side, []).append(event)
+    terms, used = [], set[Gate]()
+    for subject, comparisons in compared.items():
+        if not used.isdisjoint(comparisons):
+            continue
+        mapped = find_map(subject, subject.rows, usage, len(comparisons))
+        if not mapped or mapped.family.name == "flat":
+            continue
+        if any(gate.op != "exp" for gate, _ in mapped.outer):
+            continue
+        used.update(comparisons)
+        low, high = bounds(subject, comparisons)
+        for _ in mapped.outer:
+            low, high = (make("ln", make("greatest", end, gates.NOUGHT)) for end in (low, high))
+        family, parameters = mapped.family, mapped.parameters
+        terms.append(
+            (laws.log_interval(family, low, high, parameters), make("times", *comparisons))
+        )
+        restricted = laws.truncated(family, parameters, low, high, mapped.leaf.identity)
+        recoveries.append((mapped.leaf, mapped.leaf_value(restricted)))
+    return terms, [event for event in events if event not in used]
+
+
+def bounds(subject: Gate, comparisons: Sequence[Gate]) -> tuple[Gate, Gate]:
+    """The interval [low, high] in which the comparisons put their common side."""
+    lows, highs = [], []
+    for comparison in comparisons:
+        op, (left, bound) = comparison.op, comparison.args
+        if left is not subject:
+            op, bound = MIRRORED[op], left
+        if op in ("gt", "lt") and not subject.continuous:
+            bound = make("just_above" if op == "gt" else "just_below", bound)
+        (lows if op in ("ge", "gt") else highs).append(bound)
+    return (
+        make("greatest", *lows) if lows else gates.MINUS_INFINITY,
+        make("least", *highs) if highs else gates.INFINITY,
+    )

@@ -1,0 +1,150 @@
+"""Evidence as a sum of log-likelihood terms over latent variables."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from provsql_py.circuit import gates, laws
+from provsql_py.circuit.gates import Gate
+from provsql_py.circuit.identity import name_of
+from provsql_py.circuit.walking import take
+from provsql_py.errors import ImpossibleEvidence, InvalidArgument, ProvsqlError
+from provsql_py.model.censoring import censor
+from provsql_py.model.factors import Factor, Usage, flatten, without_repeats
+from provsql_py.model.observations import Recoveries, observe
+from provsql_py.model.substitution import Substitution
+from provsql_py.model.variables import Index, label, width
+
+
+class Term(NamedTuple):
+    """Adds `weight * log` for each of `rows` rows, also when neither gate has rows.
+
+    `log` is a `log_density` gate for an observed leaf, a `log_interval` gate for a censored one,
+    `mixture(event, 0, -inf)` for a condition, and arithmetic on these for maps and mixtures.
+    Weights are positive. `source` is the event that the user wrote.
+    """
+
+    log: Gate
+    weight: Gate
+    rows: int
+    source: Gate
+    statistics: str = ""
+
+    def total(self) -> Gate:
+        """The sum over the rows."""
+        weighted = self.log
+        if self.weight is not gates.UNIT:
+            weighted = gates.make("mul", self.weight, weighted)
+        return gates.plate("add", self.rows, weighted)
+
+    def take(self, rows: np.ndarray) -> "Term":
+        """The term of some of the rows."""
+        log, weight, source = take([self.log, self.weight, self.source], rows)
+        return Term(log, weight, len(rows), source)
+
+    @property
+    def condition(self) -> Gate | None:
+        """The event, if all that this term does is to require one."""
+        log = self.log
+        is_indicator = log.op == "mixture" and log.args[1:] == (gates.NOUGHT, gates.MINUS_INFINITY)
+        return log.args[0] if is_indicator else None
+
+
+class Likelihood:
+    """The terms of an evidence. Every leaf left in them is latent.
+
+    Observed leaves are gone, and so are fresh leaves that a term integrates out. `pins`, then
+    `recoveries`, rewrite any other gate so that it agrees with the evidence about those.
+    """
+
+    def __init__(self, evidence: Gate) -> None:
+        factors, self.skipped = flatten(evidence)
+        usage = Usage(factors)
+        self.leaves = usage.leaves
+        if (unique := without_repeats(factors, usage)) is not factors:
+            factors, usage = unique, Usage(unique)
+        direct = [f for f in factors if f.event.op == "observe" and f.event.args[0].op == "rv"]
+        self.pins = Substitution([f.event.args[:2] for f in direct])  # type: ignore[misc]
+        sources = [factor.event for factor in factors]
+        if not all(usage.is_private(f.event.args[0], f.event.rows) for f in direct):
+            _check_observed_once([factor.event for factor in direct])
+            factors = self._pinned(factors)
+            usage = Usage(factors)
+        self.terms: list[Term] = []
+        recoveries: Recoveries = []
+        conditions = {}
+        for (event, statistics), source in zip(factors, sources, strict=True):
+            if event.op != "observe":
+                conditions[event] = source
+                continue
+            x, datum, weight = event.args
+            if x.op == "rv":
+                log = laws.log_density(x.data, datum, x.args)
+            else:
+                log = observe(event, usage, recoveries)
+            self._add(Term(log, weight, width(source), source, statistics))
+        if conditions:
+            censored, others = censor(list(conditions), usage, recoveries)
+            plain = [(laws.log_indicator(event), conditions[event]) for event in others]
+            for log, source in censored + plain:
+                self._add(Term(log, gates.UNIT, width(source), source))
+        self.recoveries = Substitution(recoveries)
+
+    def _add(self, term: Term) -> None:
+        if term.weight is gates.UNIT or term.statistics:
+            self.terms.append(term)
+        elif not np.all((term.weight.number >= 0) & (term.weight.number < np.inf)):
+            raise InvalidArgument("an observation's weight must be finite, and 0 or more")
+        elif np.all(term.weight.number):
+            self.terms.append(term)
+        elif np.any(term.weight.number):
+            self.terms.append(term.take(np.flatnonzero(term.weight.number)))
+
+    def _pinned(self, factors: list[Factor]) -> list[Factor]:
+        """Observed leaves become their data everywhere but in their own observation."""
+
+        def own_leaf(event: Gate) -> Gate | None:
+            return event.args[0] if event.op == "observe" and event.args[0].op == "rv" else None
+
+        parts = [leaf.args if (leaf := own_leaf(f.event)) else (f.event,) for f in factors]
+        replaced = iter(self.pins.apply([gate for part in parts for gate in part]))
+        pinned = []
+        for factor, part in zip(factors, parts, strict=True):
+            new = [next(replaced) for _ in part]
+            event = new[0] if new else factor.event
+            if leaf := own_leaf(factor.event):
+                event = gates.rebuild(
+                    factor.event, (gates.rebuild(leaf, new), *factor.event.args[1:])
+                )
+            pinned.append(factor if event is factor.event else Factor(event))
+        return pinned
+
+
+def _check_observed_once(observations: list[Gate]) -> None:
+    """Repeats of one observation are gone by now, so a variable that is seen twice conflicts."""
+    index = Index([observation.args[0] for observation in observations])
+    for observation, leaf, firsts in zip(
+        observations, index.leaves, index.first_rows(), strict=True
+    ):
+        if len(firsts) == width(observation):
+            continue
+        row = int(np.setdiff1d(np.arange(len(firsts) + 1), firsts)[0])
+        identity = label(leaf, row)
+        ((owner, _, (earlier,)),) = index.locate(np.atleast_1d(index.find(identity)))  # type: ignore[arg-type]
+        (first,) = take([observations[owner].args[1]], int(earlier))
+        (second,) = take([observation.args[1]], row)
+        raise _observed_twice(name_of(identity), leaf, first, second)
+
+
+def _observed_twice(name: str | None, leaf: Gate, first: Gate, second: Gate) -> ProvsqlError:
+    what = f'the variable "{name}"' if name else f"one {leaf.data.name} variable"
+    hint = (
+        "A variable has one value. To observe a sample, make a new leaf for each row, "
+        "as in and_agg(observe(normal(mu, 1), x)), or use observe_all(x, data)."
+    )
+    if first is second:
+        return InvalidArgument(
+            f"{what} is observed with two different weights or values", hint=hint
+        )
+    values = f"{first.data:.15g} and {second.data:.15g}"
+    return ImpossibleEvidence(f"{what} is observed at two different values, {values}", hint=hint)

@@ -1,0 +1,170 @@
+"""A gate seen as an invertible map of one fresh leaf, so that it has a density of its own."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from provsql_py.circuit import gates, laws
+from provsql_py.circuit.gates import Gate, make
+from provsql_py.model.factors import Usage
+
+if TYPE_CHECKING:
+    from provsql_py.families.base import Family
+
+_AFFINE = ("add", "sub", "mul", "div", "neg")
+_INVERSES = {"exp": "ln", "ln": "exp", "sigmoid": "logit", "logit": "sigmoid", "neg": "neg"}
+_LOG_TWO = gates.value(np.log(2))
+
+Step = tuple[Gate, int]  # a gate, and which of its arguments leads to the leaf
+
+
+class Map(NamedTuple):
+    """`outer` steps applied to a variable of this law, which is the `inner` steps of the leaf.
+
+    Affine steps next to a location-scale leaf go into its parameters, where the exact routes
+    recognise them. Steps are listed from the outside in.
+    """
+
+    leaf: Gate
+    family: "Family"
+    parameters: tuple[Gate, ...]
+    outer: list[Step]
+    inner: list[Step]
+
+    def log_density(self, datum: Gate) -> tuple[Gate, Gate]:
+        """The log density of the whole at a datum, and the value that the leaf then has."""
+        point, corrections = _invert(self.outer, datum)
+        density = laws.log_density(self.family, point, self.parameters)
+        if corrections and not self.family.discrete:
+            density = make("add", density, *corrections)
+        return density, self.leaf_value(point)
+
+    def leaf_value(self, point: Gate) -> Gate:
+        """The leaf's value when the variable of `family` is at this point."""
+        return _invert(self.inner, point)[0]
+
+
+def find_map(top: Gate, rows: int, usage: Usage, uses: int = 1) -> Map | None:
+    """The best such view of a gate, if any: of an unnamed leaf, and the rightmost of those."""
+    leaf = None
+    parents: dict[Gate, Step] = {}
+    stack = [top] if usage.is_private(top, rows, uses) else []
+    while stack:
+        gate = stack.pop()
+        if gate.op == "rv" and gate.continuous == top.continuous:
+            pattern = gate.identity.patterns[0] if gate.rows else gate.identity
+            if leaf is None or pattern[0] == "#":
+                leaf = gate
+            if pattern[0] == "#":
+                break
+        for place, arg in enumerate(gate.args):
+            if arg.flags & gates.RANDOM and usage.is_private(arg, rows) and _inverts(gate, place):
+                parents[arg] = gate, place
+                stack.append(arg)
+    if leaf is None:
+        return None
+    steps: list[Step] = []
+    while (below := steps[-1][0] if steps else leaf) is not top:
+        steps.append(parents[below])
+    parameters, absorbed = list(leaf.args), 0
+    while leaf.data.location_scale and absorbed < len(steps) and _is_affine(steps[absorbed]):
+        _absorb(steps[absorbed], parameters, *leaf.data.location_scale)
+        absorbed += 1
+    return Map(leaf, leaf.data, tuple(parameters), steps[absorbed:][::-1], steps[:absorbed][::-1])
+
+
+def _others(step: Step) -> Gate:
+    gate, place = step
+    others = gate.args[:place] + gate.args[place + 1 :]
+    return make(gate.op, *others) if len(others) > 1 else others[0]
+
+
+def _inverts(gate: Gate, place: int) -> bool:
+    op = gate.op
+    if op in ("add", "sub", "neg") and gate.continuous:
+        return True
+    if not gate.continuous:
+        # Only shifts by whole numbers are undone without rounding.
+        return op in ("add", "sub", "neg") and all(
+            arg.op == "value" and not np.any(arg.number % 1)
+            for arg in gate.args[:place] + gate.args[place + 1 :]
+        )
+    if op in ("mul", "div"):
+        factor = _others((gate, place))
+        return bool(np.all(factor.number)) if factor.op == "value" else factor.continuous
+    if op == "pow":
+        other = gate.args[1 - place]
+        if other.op != "value" or not laws.is_nonnegative(gate.args[0]):
+            return False
+        return bool(np.all(other.number) and (place == 0 or np.all(other.number != 1)))
+    return op in _INVERSES or op == "sqrt"
+
+
+def _is_affine(step: Step) -> bool:
+    return step[0].op in _AFFINE and (step[0].op, step[1]) != ("div", 1)
+
+
+def _absorb(step: Step, parameters: list[Gate], location: int, scale: int) -> None:
+    """Every location-scale family is symmetric, so a negative factor only moves its centre."""
+    gate, place = step
+    centre = parameters[location]
+    if gate.op == "add" and centre is gates.NOUGHT:
+        parameters[location] = _others(step)
+    elif centre is not gates.NOUGHT or gate.op not in ("mul", "div"):
+        parameters[location] = make(gate.op, *gate.args[:place], centre, *gate.args[place + 1 :])
+    if gate.op in ("mul", "div"):
+        size, spread = _magnitude(_others(step)), parameters[scale]
+        plain = spread is gates.UNIT and gate.op == "mul"
+        parameters[scale] = size if plain else make(gate.op, spread, size)
+
+
+def _magnitude(gate: Gate) -> Gate:
+    return gate if laws.is_nonnegative(gate) else make("abs", gate)
+
+
+def _invert(steps: list[Step], point: Gate) -> tuple[Gate, list[Gate]]:
+    """The argument that gives a point, and the logs of |d argument / d point| on the way."""
+    corrections = []
+    for step in steps:
+        gate, place = step
+        op, outer = gate.op, point
+        if op == "add":
+            point = make("sub", outer, _others(step))
+        elif op == "sub":
+            point = make("sub" if place else "add", _others(step), outer)
+        elif op == "neg":
+            point = make("neg", outer)
+        else:
+            point, correction = _invert_nonlinear(step, outer)
+            corrections.append(correction)
+    return point, corrections
+
+
+def _invert_nonlinear(step: Step, y: Gate) -> tuple[Gate, Gate]:
+    def log_size(gate: Gate) -> Gate:
+        return make("ln", _magnitude(gate))
+
+    gate, place = step
+    op = gate.op
+    if op in _INVERSES:
+        x = make(_INVERSES[op], y)
+        if op in ("exp", "ln"):
+            return x, make("neg", x) if op == "exp" else y
+        share = y if op == "sigmoid" else x
+        slope = make("add", make("ln", share), make("ln", make("sub", gates.UNIT, share)))
+        return x, make("neg", slope) if op == "sigmoid" else slope
+    if op == "sqrt":
+        return make("mul", y, y), make("add", _LOG_TWO, make("ln", y))
+    other = _others(step)
+    if op == "mul":
+        return make("div", y, other), make("neg", log_size(other))
+    if op == "div" and place == 0:
+        return make("mul", y, other), log_size(other)
+    if op == "div":
+        x = make("div", other, y)
+        return x, log_size(make("div", x, y))
+    if place == 0:
+        x = make("pow", y, make("div", gates.UNIT, other))
+        return x, make("sub", log_size(make("div", x, other)), make("ln", y))
+    rate = make("ln", other)
+    return make("div", make("ln", y), rate), make("neg", make("add", log_size(rate), make("ln", y)))

@@ -1,0 +1,85 @@
+"""The likelihood of observing something that is not a bare leaf: a map, a mixture, a count."""
+
+import numpy as np
+
+from provsql_py.circuit import gates, laws
+from provsql_py.circuit.gates import Gate, make
+from provsql_py.circuit.walking import walk
+from provsql_py.circuit.writing import sketch
+from provsql_py.errors import Unsupported
+from provsql_py.model.factors import Usage
+from provsql_py.model.maps import find_map
+
+Recoveries = list[tuple[Gate, Gate]]
+
+
+def observe(observation: Gate, usage: Usage, recoveries: Recoveries) -> Gate:
+    """Its log likelihood. Each leaf that this integrates out goes to `recoveries`, with its law."""
+    top, datum, weight = observation.args
+    rows = observation.rows
+
+    def branches(gate: Gate) -> tuple[Gate, ...]:
+        return gate.args[1:] if gate.op == "mixture" and usage.is_private(gate, rows) else ()
+
+    nodes = walk([top], children=branches)
+    logs: dict[Gate, Gate] = {}
+    pins: dict[Gate, tuple[Gate, Gate]] = {}
+    for node in nodes:
+        if branches(node):
+            continue
+        if mapped := find_map(node, rows, usage):
+            logs[node], point = mapped.log_density(datum)
+            pins[node] = mapped.leaf, point
+        elif node.continuous or (node.flags & gates.RANDOM and np.any(weight.number != 1)):
+            raise _refusal(node)
+        else:
+            logs[node] = laws.log_indicator(make("eq", node, datum))
+    _prefer_atoms(logs)
+
+    coins: dict[Gate, tuple[Gate, Gate]] = {}
+    for node in filter(branches, nodes):
+        condition, first, second = node.args
+        flip = laws.coin_of(condition)
+        if flip and usage.is_private(condition, rows) and usage.is_private(flip, rows):
+            heads = make("add", make("ln", flip.args[0]), logs[first])
+            tails = make("add", make("ln", make("sub", gates.UNIT, flip.args[0])), logs[second])
+            logs[node] = make("log_add_exp", heads, tails)
+            coins[node] = flip, make("sigmoid", make("sub", heads, tails))
+        else:
+            logs[node] = make("mixture", condition, logs[first], logs[second])
+
+    chosen = {top: gates.ONE}
+    for node in reversed(nodes):
+        if node in pins:
+            leaf, point = pins[node]
+            recoveries.append((leaf, make("mixture", chosen[node], point, leaf)))
+        elif branches(node):
+            condition, first, second = node.args
+            if node in coins:
+                flip, responsibility = coins[node]
+                chance = make("mixture", chosen[node], responsibility, flip.args[0])
+                recoveries.append((flip, gates.leaf(flip.data, (chance,), flip.identity)))
+                condition = laws.coin(chance, flip.identity)
+            chosen[first] = make("times", chosen[node], condition)
+            chosen[second] = make("times", chosen[node], make("not", condition))
+    return logs[top]
+
+
+def _prefer_atoms(logs: dict[Gate, Gate]) -> None:
+    """At a value that a discrete component can take, a continuous one has no say."""
+    atoms = [
+        make("gt", log, gates.MINUS_INFINITY) for node, log in logs.items() if not node.continuous
+    ]
+    for node, log in logs.items():
+        if node.continuous:
+            logs[node] = make("mixture", make("plus", *atoms), gates.MINUS_INFINITY, log)
+
+
+def _refusal(node: Gate) -> Unsupported:
+    if not node.continuous:
+        return Unsupported(f"cannot observe {sketch(node)} with a weight: it is not a leaf")
+    return Unsupported(
+        f"cannot observe {sketch(node)}: {node.op} here is not a leaf, a mixture of fresh leaves, "
+        "an invertible map of one fresh leaf, or a discrete variable",
+        hint="Observe a noisy measurement of it, as in observe(normal(x, 0.1), datum).",
+    )

@@ -1,0 +1,181 @@
+"""Finding variables by identity, among leaves that may each stand for many."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from provsql_py.circuit import identity
+from provsql_py.circuit.gates import Gate
+from provsql_py.circuit.identity import Ids
+from provsql_py.circuit.walking import take
+
+Positions = NDArray[np.int64]
+
+
+class Keys:
+    """An integer for each identity. Keys of one `Keys` are equal when the identities are."""
+
+    def __init__(self) -> None:
+        self._codes: dict[str, int] = {}
+
+    def of(self, ids: str | Ids) -> Positions:
+        """A key per row."""
+        if isinstance(ids, str):
+            pattern, number = identity.split(ids)
+            return identity.join_keys(self._encode((pattern,)), np.array([number]))
+        codes = self._encode(ids.patterns)
+        return identity.join_keys(codes if len(codes) == 1 else codes[ids.codes], ids.numbers)
+
+    def _encode(self, patterns: Iterable[str]) -> Positions:
+        codes = self._codes
+        return np.array([codes.setdefault(pattern, len(codes)) for pattern in patterns])
+
+
+def spans(ids: str | Ids) -> list[tuple[str, int, int]]:
+    """Each pattern with the range of its numbers, known without reading a column."""
+    if isinstance(ids, str):
+        pattern, number = identity.split(ids)
+        return [(pattern, number, number)]
+    return [(pattern, ids.low, ids.high) for pattern in ids.patterns]
+
+
+def width(gate: Gate) -> int:
+    """How many gates this one stands for."""
+    return gate.rows or 1
+
+
+class Index:
+    """Numbers the variables of some leaves in order. A repeated one is found at its first place."""
+
+    def __init__(self, leaves: Sequence[Gate]) -> None:
+        self.leaves = leaves
+        self.starts = [0]
+        self._single: dict[str, int] = {}
+        self._has_columns = False
+        for leaf in leaves:
+            if leaf.rows:
+                self._has_columns = True
+            else:
+                self._single.setdefault(leaf.identity, self.starts[-1])
+            self.starts.append(self.starts[-1] + (leaf.rows or 1))
+        self.size = self.starts[-1]
+
+    def find(self, ids: str | Ids) -> Positions | None:
+        """Each row's position, -1 where it is absent. None when all of them are."""
+        if isinstance(ids, str):
+            if ids in self._single:
+                return np.array([self._single[ids]])
+            if not self._has_columns:
+                return None
+        if not any(
+            low <= other_high and other_low <= high
+            for pattern, low, high in spans(ids)
+            for other_low, other_high in self._spans.get(pattern, ())
+        ):
+            return None
+        keys, known, positions = self._table
+        wanted = keys.of(ids)
+        places = np.minimum(np.searchsorted(known, wanted), len(known) - 1)
+        hit = known[places] == wanted
+        return np.where(hit, positions[places], -1) if hit.any() else None
+
+    def locate(self, positions: Positions) -> list[tuple[int, Positions, Positions]]:
+        """For each leaf that holds some: its number, which positions those are, and its rows."""
+        found = np.flatnonzero(positions >= 0)
+        owners = np.searchsorted(self._starts, positions[found], side="right") - 1
+        return [
+            (owner, found[places], positions[found[places]] - self.starts[owner])
+            for owner, places in group_by(owners)
+        ]
+
+    def first_rows(self) -> list[Positions]:
+        """For each leaf, the rows at which a variable appears for the first time."""
+        firsts = np.sort(self._table[2])
+        pieces = np.split(firsts, np.searchsorted(firsts, self._starts[1:-1]))
+        return [rows - start for rows, start in zip(pieces, self.starts, strict=False)]
+
+    @cached_property
+    def _starts(self) -> Positions:
+        return np.array(self.starts)
+
+    @cached_property
+    def _spans(self) -> dict[str, list[tuple[int, int]]]:
+        ranges: dict[str, list[tuple[int, int]]] = {}
+        for leaf in self.leaves:
+            for pattern, low, high in spans(leaf.identity):
+                ranges.setdefault(pattern, []).append((low, high))
+        for pattern, pairs in ranges.items():
+            if len(pairs) > 16:
+                ranges[pattern] = [(min(pairs)[0], max(high for _, high in pairs))]
+        return ranges
+
+    @cached_property
+    def _table(self) -> tuple[Keys, Positions, Positions]:
+        keys = Keys()
+        everything = np.concatenate([keys.of(leaf.identity) for leaf in self.leaves])
+        known, positions = np.unique(everything, return_index=True)
+        return keys, known, positions
+
+
+def group_by(labels: NDArray[np.integer]) -> list[tuple[int, Positions]]:
+    """Each label that occurs, with the places where it does."""
+    if len(labels) == 0:
+        return []
+    if labels.min() == labels.max():
+        return [(int(labels[0]), np.arange(len(labels)))]
+    order = np.argsort(labels, kind="stable")
+    cuts = np.flatnonzero(np.diff(labels[order])) + 1
+    return [(int(labels[places[0]]), places) for places in np.split(order, cuts)]
+
+
+def sharing_pairs(leaves: Sequence[Gate]) -> list[tuple[Gate, Gate]]:
+    """Pairs of different gates with a variable in common, enough to connect all that have one."""
+    if not any(leaf.rows for leaf in leaves):
+        firsts: dict[str, Gate] = {}
+        pairs = [(firsts.setdefault(leaf.identity, leaf), leaf) for leaf in leaves]
+        return [pair for pair in pairs if pair[0] is not pair[1]]
+    ranges = sorted((*span, n) for n, leaf in enumerate(leaves) for span in spans(leaf.identity))
+    suspects: set[int] = set()
+    open_pattern, reach, holder = "", 0, 0
+    for pattern, low, high, number in ranges:
+        if pattern == open_pattern and low <= reach:
+            suspects.update((holder, number))
+        if pattern != open_pattern or high > reach:
+            open_pattern, reach, holder = pattern, high, number
+    index = Index([leaves[number] for number in sorted(suspects)])
+    return [
+        (index.leaves[owner], leaf)
+        for leaf in index.leaves
+        if (positions := index.find(leaf.identity)) is not None
+        for owner, _, _ in index.locate(positions)
+        if index.leaves[owner] is not leaf
+    ]
+
+
+def has_repeats(leaf: Gate) -> bool:
+    """Whether one variable stands in several rows, as a group's does."""
+    return bool(leaf.rows) and not leaf.identity.distinct
+
+
+def distinct(leaves: Sequence[Gate]) -> list[Gate]:
+    """The same variables in the same order, each in exactly one row of one leaf."""
+    involved = {leaf for pair in sharing_pairs(leaves) for leaf in pair}
+    index = Index([leaf for leaf in leaves if leaf in involved or has_repeats(leaf)])
+    if not index.leaves:
+        return list(leaves)
+    firsts = dict(zip(index.leaves, index.first_rows(), strict=True))
+    kept = []
+    for leaf in leaves:
+        rows = firsts.get(leaf)
+        if rows is None or len(rows) == width(leaf):
+            kept.append(leaf)
+        elif len(rows):
+            kept += take([leaf], rows)
+    return kept
+
+
+def label(leaf: Gate, row: int) -> str:
+    """The identity of one row of a leaf."""
+    return leaf.identity.label(row) if leaf.rows else leaf.identity  # type: ignore[no-any-return]

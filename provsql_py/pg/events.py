@@ -1,0 +1,177 @@
+"""Observations, Boolean combinations and conditioning. Each joins its arguments' text."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from provsql_py.circuit import gates
+from provsql_py.circuit.columns import checked_rows, publish
+from provsql_py.circuit.gates import Gate
+from provsql_py.circuit.identity import Ids
+from provsql_py.circuit.operations import EVENT, NUMBER, SIGNATURES
+from provsql_py.circuit.walking import walk
+from provsql_py.circuit.writing import INLINE_BYTES, combine, compact, write
+from provsql_py.errors import InvalidArgument, TypeMismatch, Unsupported
+from provsql_py.pg import arguments
+from provsql_py.pg.values import dump, has_token, load
+
+TRUE, FALSE = "one()", "zero()"
+
+
+def observe(x: str, datum: float) -> str:
+    """The event that x took this value."""
+    if datum - datum or "(" not in x:
+        arguments.finite(datum, "datum")
+        x = arguments.operand(x, "x")
+    return f"observe({x},{repr(datum).removesuffix('.0')})"
+
+
+def observe_weighted(x: str, datum: float, weight: float) -> str:
+    """An observation whose likelihood is raised to a power."""
+    if weight < 0:
+        raise InvalidArgument(f"the argument weight must be 0 or more, got {weight}")
+    text = observe(x, datum)
+    return text if weight == 1 else f"{text[:-1]},{arguments.finite(weight, 'weight')})"
+
+
+def observe_all(x: str, packed: bytes, size: int) -> str:
+    """A new draw of x's law for each datum. `packed` is the array's binary form without NULLs."""
+    from provsql_py.pg.aggregates import seal
+
+    law = load(x, "x", NUMBER)
+    if law.op != "rv":
+        raise Unsupported(
+            f"the argument x must be a leaf, such as normal(mu, 1), not a {law.op} gate",
+            hint="Observe anything else a row at a time: and_agg(observe(…, datum)).",
+        )
+    cells = np.frombuffer(
+        packed, [("length", ">i4"), ("value", ">f8")], offset=min(20, len(packed))
+    )
+    data = cells["value"].astype(float)
+    skipped = [f"skipped({size - len(data)})"] if size > len(data) else []
+    if not len(data):
+        return skipped[0] if skipped else TRUE
+    for extreme in data.min(), data.max():
+        arguments.finite(float(extreme), "data")
+    rows = checked_rows(len(data))
+    column = publish(data)
+    digest = hashlib.sha256(x.encode())
+    digest.update(data)
+    ids = Ids.counting(f"#{digest.hexdigest()[:24]}.*", 1, rows)
+    leaf = gates.leaf(law.data, law.args, ids)
+    template = gates.intern("observe", (leaf, gates.intern("value", (), column), gates.UNIT))
+    return seal("times", [(rows, write(template))], skipped)
+
+
+def spells_event(text: str) -> bool:
+    """Whether a value's outermost gate is one that gives an event."""
+    signature = SIGNATURES.get(text[:12].partition("(")[0].partition("[")[0])
+    return signature is not None and signature.result == EVENT
+
+
+def probable(text: str, argument: str, op: str) -> str:
+    """An event's text, refused if it is a density, which `op` cannot take."""
+    text = arguments.event(text, argument)
+    if "observe(" in text or has_token(text):
+        gates.refuse_density(op, [load(text, argument, EVENT)])
+    return text
+
+
+def connective(op: str) -> Callable[[Sequence[str | None]], str]:
+    """`times` or `plus` of an array, skipping NULLs."""
+    neutral = TRUE if op == "times" else FALSE
+
+    def apply(array: Sequence[str | None]) -> str:
+        present = [text for text in array if text is not None]
+        if present:
+            arguments.entries(present, "events")
+        checked = (
+            arguments.event(text, "event") if op == "times" else probable(text, "event", op)
+            for text in present
+        )
+        parts = [text for text in dict.fromkeys(checked) if text != neutral]
+        if len(parts) < 2:
+            return parts[0] if parts else neutral
+        return combine(f"{op}({','.join(parts)})", *parts)
+
+    return apply
+
+
+def infix(op: str) -> Callable[[str | None, str | None], str | None]:
+    """`&` or `||`."""
+    apply = connective(op)
+
+    def operator(left: str | None, right: str | None) -> str | None:
+        if left is not None and left.startswith("conditioned("):
+            misplaced_condition()
+        return None if left is None and right is None else apply((left, right))
+
+    return operator
+
+
+def misplaced_condition(*operands: object) -> None:
+    """The left side of `&` or `||` is conditioned, which is nearly always a missing bracket."""
+    raise TypeMismatch(
+        "a | p & q reads as (a | p) & q, because |, & and || share one precedence",
+        hint="Bracket the evidence: a | ((p) & (q)).",
+    )
+
+
+def negate(text: str) -> str:
+    """Not."""
+    text = probable(text, "event", "not")
+    return {TRUE: FALSE, FALSE: TRUE}.get(text) or compact(f"not({text})")
+
+
+def monus(left: str, right: str) -> str:
+    """The left event and not the right one."""
+    return connective("times")((left, negate(right)))
+
+
+def given(text: str) -> str:
+    """The event, with each `x = constant` among its factors read as an observation."""
+    if text.startswith("eq("):
+        x, _, datum = text[3:-1].rpartition(",")
+        if ")" not in datum and (number := arguments.literal(datum, "e")) is not None:
+            return observe(x, number)
+    if "eq(" not in text and not has_token(text):
+        return arguments.event(text, "e")
+    event = load(text, "e", EVENT)
+
+    def factors(gate: Gate) -> tuple[Gate, ...]:
+        is_product = gate.op == "times" or (gate.op == "plate" and gate.data.op == "times")
+        return gate.args if is_product or gate.op == "conditioned" else ()
+
+    read: dict[Gate, Gate] = {}
+    for gate in walk([event], children=factors):
+        if gate.op == "eq" and (sides := sorted(gate.args, key=_is_value))[1].op == "value":
+            read[gate] = gates.intern("observe", (*sides, gates.UNIT))
+        else:
+            read[gate] = gates.rebuild(gate, [read[a] for a in factors(gate)] or gate.args)
+    return text if read[event] is event else dump(read[event])
+
+
+def _is_value(gate: Gate) -> bool:
+    return gate.op == "value"
+
+
+def condition(target: str | None, evidence: str | None) -> str | None:
+    """The target given the evidence. The result is never a token, so that `&` can see what it is."""
+    if target is None or evidence is None or (evidence := given(evidence)) == TRUE:
+        return target
+    if len(target) + len(evidence) > INLINE_BYTES:
+        target, evidence = compact(target), compact(evidence)
+    return f"conditioned({target},{evidence})"
+
+
+def to_boolean(text: str) -> bool:
+    """A certain event as a boolean."""
+    event = load(text, "event", EVENT)
+    if event.op not in ("one", "zero", "skipped"):
+        raise TypeMismatch(
+            "an uncertain event stands where SQL wants a boolean",
+            hint="Combine events with &, || and !, and measure one with probability(). To use a "
+            "comparison of random variables in WHERE or CASE, run the query through rewrite().",
+        )
+    return event is not gates.ZERO

@@ -1,0 +1,58 @@
+"""Queries from inside the backend, and the engine's host there."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import plpy
+
+from provsql_py import runtime
+
+
+class Cancelled(BaseException):
+    """A cancel or a statement timeout. No `except Exception` can swallow it."""
+
+
+@lru_cache(maxsize=256)
+def _plan(sql: str, types: tuple[str, ...]) -> Any:
+    return plpy.prepare(sql, types)
+
+
+def run(sql: str, types: Sequence[str] = (), *args: object) -> Any:
+    """The rows of a query, which is prepared once per connection."""
+    try:
+        return _plan(sql, tuple(types)).execute(args)
+    except plpy.spiexceptions.QueryCanceled as error:
+        raise Cancelled(str(error)) from None
+
+
+def value(sql: str, types: Sequence[str] = (), *args: object) -> Any:
+    """The only column of a query's first row, or None."""
+    rows = run(sql, types, *args)
+    return next(iter(rows[0].values())) if rows else None
+
+
+class _Backend(runtime.Host):
+    def __init__(self) -> None:
+        self._statement: object = None
+        self._warned: set[str] = set()
+
+    def check_cancel(self) -> None:
+        run("SELECT 1")
+
+    def statement(self) -> object:
+        return value("SELECT pg_catalog.date_part('epoch', pg_catalog.statement_timestamp())")
+
+    def notice(self, message: str) -> None:
+        plpy.notice(message)
+
+    def warn(self, message: str, hint: str | None = None) -> None:
+        statement = self.statement()
+        if statement != self._statement:
+            self._statement, self._warned = statement, set()
+        if message not in self._warned:
+            self._warned.add(message)
+            plpy.warning(message, **({"hint": hint} if hint else {}))
+
+
+runtime.host = _Backend()

@@ -1,0 +1,51 @@
+"""The circuit table: content-addressed and append-only.
+
+A token is a hash of what it names, so whoever holds a token may read its gate, and nobody else.
+"""
+
+from provsql_py.errors import LimitExceeded, UnknownObject
+from provsql_py.pg import spi
+
+MAX_BODY_BYTES = 1_000_000_000
+
+
+def put(kind: str, body: bytes) -> str | None:
+    """Store a body and return its token, or None where the transaction cannot write."""
+    if len(body) > MAX_BODY_BYTES:
+        raise LimitExceeded(f"a gate of {len(body):,} bytes is over the limit of 1 GB")
+    token: str | None = spi.value("SELECT provsql._put_gate($1, $2)", ("text", "bytea"), kind, body)
+    return token
+
+
+def find(token: str) -> tuple[str, bytes] | None:
+    """The kind and the body that a token names."""
+    rows = spi.run("SELECT kind, body FROM provsql._get_gate($1)", ("uuid",), token)
+    return (rows[0]["kind"], rows[0]["body"]) if rows else None
+
+
+def get(token: str) -> tuple[str, bytes]:
+    """Like `find`, for a token that has to exist."""
+    found = find(token)
+    if found is None:
+        raise dangling(token)
+    return found
+
+
+def exists(token: str) -> bool:
+    """Whether this transaction sees the token. Caches outlive a rollback, so they must ask."""
+    return bool(spi.value("SELECT provsql._has_gate($1)", ("uuid",), token))
+
+
+def require(token: str) -> None:
+    """Like `exists`, for a token that has to exist."""
+    if not exists(token):
+        raise dangling(token)
+
+
+def dangling(token: str) -> UnknownObject:
+    """The error for a token that names nothing."""
+    return UnknownObject(
+        f"token {token} names no gate in provsql.gate",
+        hint="Its transaction was rolled back, circuit_cleanup() reclaimed it, or it came from "
+        "another database. A dump of single tables leaves out the gates: dump the whole database.",
+    )

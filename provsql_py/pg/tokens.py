@@ -1,0 +1,36 @@
+"""Conversions between values and `uuid` tokens."""
+
+from provsql_py.circuit import storage
+from provsql_py.circuit.operations import NUMBER
+from provsql_py.circuit.writing import INLINE_BYTES
+from provsql_py.errors import ReadOnly
+from provsql_py.pg import store
+from provsql_py.pg.values import has_token, load
+
+
+def to_token(text: str) -> str:
+    """Stores a value, and returns its token."""
+    load(text, "value")
+    token = text if storage.is_token(text) else store.put(storage.CIRCUIT, text.encode())
+    if token is None:
+        raise ReadOnly(
+            "cannot make a token in a read-only transaction, since that stores the gate",
+            hint="Keep the value as a random_variable or an event: those need no storage.",
+        )
+    return token
+
+
+def to_variable(token: str) -> str:
+    """The random variable that a token names."""
+    load(token, "token", NUMBER)
+    return to_event(token)
+
+
+def to_event(token: str) -> str:
+    """The value that a token names, of either type: readouts get both through this cast.
+
+    A small one comes back as it went in, so that it reads well and its rows fold.
+    """
+    load(token, "token")
+    body = store.get(token)[1]
+    return token if len(body) > INLINE_BYTES or has_token(body.decode()) else body.decode()

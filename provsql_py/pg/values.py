@@ -1,0 +1,91 @@
+"""From SQL values to gates and back, through a bounded cache that never outlives a rollback."""
+
+import re
+
+from cachetools import LRUCache
+
+from provsql_py.circuit import gates, storage
+from provsql_py.circuit.gates import Gate
+from provsql_py.circuit.operations import EVENT, NUMBER
+from provsql_py.circuit.reading import parse
+from provsql_py.circuit.walking import footprint
+from provsql_py.circuit.writing import compact, write
+from provsql_py.errors import InvalidArgument, MalformedValue
+from provsql_py.pg import store
+
+CACHE_BYTES = 256 * 2**20
+_LEAST_BYTES = CACHE_BYTES // 256
+_REFERENCES = re.compile(rf"[(,]({storage.TOKEN_PATTERN})(?=[,)])")
+_ANY_TOKEN = re.compile("-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-")
+
+
+class _CircuitTable(storage.Storage):
+    def put(self, kind: str, body: bytes) -> str | None:
+        return store.put(kind, body)
+
+    def get(self, token: str) -> tuple[str, bytes]:
+        return store.get(token)
+
+
+storage.active = _CircuitTable()
+_cache: LRUCache[str, tuple[Gate, list[str], int]] = LRUCache(
+    CACHE_BYTES, getsizeof=lambda entry: entry[2]
+)
+
+
+def has_token(text: str) -> bool:
+    """Whether a value may refer to the circuit table."""
+    return _ANY_TOKEN.search(text) is not None
+
+
+def load(text: str, argument: str, kind: str | None = None) -> Gate:
+    """The gate of a SQL value. `argument` names it in errors; `kind` is the type it must have."""
+    try:
+        gate = _load(text)
+    except MalformedValue as error:
+        raise malformed(text, argument, kind, error.message) from None
+    if gate.kind != kind and (kind or gate.kind not in (NUMBER, EVENT)):
+        raise InvalidArgument(
+            f"the argument {argument} must be of type {kind or 'random_variable or event'}, "
+            f"but it holds a value of type {gate.kind}"
+        )
+    return gate
+
+
+def load_evidence(text: str | None, argument: str = "ev") -> Gate:
+    """An event, where NULL is no evidence."""
+    return gates.ONE if text is None else load(text, argument, EVENT)
+
+
+def dump(gate: Gate) -> str:
+    """The SQL value of a gate."""
+    return compact(write(gate))
+
+
+def malformed(text: str, argument: str, kind: str | None, why: str) -> MalformedValue:
+    """The error for text that is no value."""
+    shown = text if len(text) <= 60 else text[:60] + "…"
+    return MalformedValue(
+        f'the argument {argument} is not a well-formed {kind or "value"}: "{shown}" ({why})',
+        hint="Values come from constructors: write normal(0, 1), without quotes.",
+    )
+
+
+def _load(text: str) -> Gate:
+    entry = _cache.get(text)
+    if entry is not None:
+        for token in entry[1]:
+            store.require(token)
+        return entry[0]
+    if not has_token(text):
+        gate, tokens, size = parse(text), [], 50 * len(text)
+    elif storage.is_token(text):
+        gate, tokens = parse(text), [text]
+        size = footprint([gate])
+    else:
+        tokens = list(dict.fromkeys(_REFERENCES.findall(text)))
+        known = {token: _load(token) for token in tokens} if len(tokens) <= 4 else None
+        gate = parse(text, known)
+        size = footprint([gate])
+    _cache[text] = gate, tokens, min(max(size, _LEAST_BYTES), CACHE_BYTES * 3 // 4)
+    return gate

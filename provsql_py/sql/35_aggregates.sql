@@ -1,0 +1,35 @@
+-- The state is a handle to rows that Python folds as they come. A final function gives the handle
+-- up, which a window cannot allow, so windows use the moving form, whose state is an array.
+
+CREATE FUNCTION _fold(handle bigint, x random_variable) RETURNS bigint
+  VOLATILE CALLED ON NULL INPUT PARALLEL UNSAFE
+  CALLS aggregates.step
+  COMMENT 'Adds a row to an aggregate.';
+
+CREATE FUNCTION _fold(handle bigint, x event) RETURNS bigint
+  VOLATILE CALLED ON NULL INPUT PARALLEL UNSAFE
+  CALLS aggregates.step
+  COMMENT 'Adds a row to an aggregate.';
+
+CREATE FUNCTION _fold(handle bigint, x random_variable, y random_variable) RETURNS bigint
+  VOLATILE CALLED ON NULL INPUT PARALLEL UNSAFE
+  CALLS aggregates.step_pair
+  COMMENT 'Adds a row to an aggregate.';
+
+CREATE FUNCTION _append(state text[], x random_variable) RETURNS text[]
+  LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN array_append(state, x::text);
+CREATE FUNCTION _append(state text[], x event) RETURNS text[]
+  LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN array_append(state, x::text);
+CREATE FUNCTION _append(state text[], x random_variable, y random_variable) RETURNS text[]
+  LANGUAGE sql IMMUTABLE PARALLEL SAFE
+  RETURN array_append(state, 'vector(' || x::text || ',' || y::text || ')');
+
+-- A row leaves a frame from its front.
+CREATE FUNCTION _drop_first(state text[], x random_variable) RETURNS text[]
+  LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN state[2:];
+CREATE FUNCTION _drop_first(state text[], x event) RETURNS text[]
+  LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN state[2:];
+CREATE FUNCTION _drop_first(state text[], x random_variable, y random_variable) RETURNS text[]
+  LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN state[2:];
+
+@aggregates@
