@@ -1,0 +1,1 @@
+"""Exact inference on finite discrete models: factor graphs and junction trees."""
