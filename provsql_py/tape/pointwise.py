@@ -1,0 +1,125 @@
+"""Lay out a traced density and its gradient for the numba interpreter. Importing loads numba."""
+
+import numpy as np
+
+from provsql_py.errors import LimitExceeded
+from provsql_py.tape import kernels
+from provsql_py.tape.graph import Node, as_slice, assign_buffers, schedule
+from provsql_py.tape.tracer import Tracer, Value
+from provsql_py.tape.vectors import concatenate
+
+MOST_ENTRIES = 2**29
+_CODES = {name: code for code, name in enumerate(kernels.OPERATIONS)}
+
+
+class Pointwise:
+    """The program for a scalar and its gradient.
+
+    `kernels.interpret(code, indices, memory)` reads the point from the first `dimension` entries
+    of `memory`, and writes the value and then the gradient from entry `result` on.
+    """
+
+    def __init__(self, value: Tracer, slopes: Value) -> None:
+        self.dimension = value.graph.dimension
+        output = concatenate([value, slopes]).full_node()
+        layout = _Layout(schedule([output]), output, self.dimension)
+        if layout.entries > MOST_ENTRIES:
+            raise LimitExceeded(f"the model's gradient needs over {MOST_ENTRIES * 8 >> 30} GB")
+        self.result = layout.places[output]
+        self.code = np.array(layout.code, dtype=np.uint32)
+        self.indices = np.concatenate([[0], *layout.indices]).astype(np.uint32)
+        self.memory = np.zeros(layout.entries)
+        for place, array in layout.constants:
+            self.memory[place : place + array.size] = array.ravel()
+
+    def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:
+        self.memory[: self.dimension] = point
+        kernels.interpret(self.code, self.indices, self.memory)
+        results = self.memory[self.result : self.result + 1 + self.dimension]
+        return float(results[0]), results[1:].copy()
+
+
+class _Layout:
+    """Places each node in memory, and emits the instructions that compute it."""
+
+    def __init__(self, nodes: list[Node], output: Node, dimension: int) -> None:
+        self.entries = dimension
+        self.places: dict[Node, int] = {}
+        self.code: list[tuple[int, ...]] = []
+        self.indices: list[np.ndarray] = []
+        self.constants: list[tuple[int, np.ndarray]] = []
+        self._index_count = 1
+        self._matrices: dict[tuple[int, tuple[int, ...], tuple[int, ...]], int] = {}
+        self._repeats: dict[tuple[Node, int], int] = {}
+        views = {
+            node: run
+            for node in nodes
+            if node.operation == "gather" and (run := as_slice(node.data))
+        }
+        computed = [node for node in nodes if node.arguments and node not in views]
+        owners = assign_buffers(computed, [output, *(view.arguments[0] for view in views)])
+        for node in nodes:
+            if node.operation == "input":
+                self.places[node] = 0
+            elif node.operation == "constant":
+                self.places[node] = self._store(np.asarray(node.data))
+            elif node in views:
+                self.places[node] = self.places[node.arguments[0]] + views[node].start
+            else:
+                owner = owners[node]
+                self.places[node] = (
+                    self._reserve(node.size) if owner is node else self.places[owner]
+                )
+                self._compute(node)
+
+    def _reserve(self, size: int) -> int:
+        self.entries += size
+        return self.entries - size
+
+    def _store(self, array: np.ndarray) -> int:
+        self.constants.append((self._reserve(array.size), array))
+        return self.constants[-1][0]
+
+    def _store_index(self, index: np.ndarray) -> int:
+        self.indices.append(index)
+        self._index_count += len(index)
+        return self._index_count - len(index)
+
+    def _emit(self, operation: str, out: int, size: int, a: int, b: int = 0, c: int = 0) -> None:
+        self.code.append((_CODES[operation], out, size, a, b, c))
+
+    def _repeated(self, node: Node, size: int) -> int:
+        """The place of a value with `size` entries, repeating it if it is a scalar."""
+        if node.size == size:
+            return self.places[node]
+        if (node, size) not in self._repeats:
+            if node.operation == "constant":
+                self._repeats[node, size] = self._store(np.full(size, node.data))
+            else:
+                self._repeats[node, size] = self._reserve(size)
+                self._emit("fill", self._repeats[node, size], size, self.places[node])
+        return self._repeats[node, size]
+
+    def _compute(self, node: Node) -> None:
+        operation, size, arguments = node.operation, node.size, node.arguments
+        out, first = self.places[node], self.places[arguments[0]]
+        if operation == "concatenate":
+            for part in arguments:
+                self._emit("copy", out, part.size, self.places[part])
+                out += part.size
+        elif operation in ("gather", "segment_sum"):
+            self._emit(operation, out, size, first, self._store_index(node.data), len(node.data))
+        elif operation == "matvec":
+            # The long axis is kept contiguous, so a matrix and its transpose share their entries.
+            wide = node.data.shape[1] >= size
+            stored = node.data if wide else node.data.T
+            key = (stored.ctypes.data, stored.shape, stored.strides)
+            if key not in self._matrices:
+                self._matrices[key] = self._store(stored)
+            operation = "rows_dot" if wide else "columns_sum"
+            self._emit(operation, out, size, self._matrices[key], first, arguments[0].size)
+        elif operation in ("add", "multiply") and arguments[0].size != arguments[1].size:
+            scalar, vector = sorted(arguments, key=lambda each: each.size)
+            self._emit(f"{operation}_scalar", out, size, self.places[vector], self.places[scalar])
+        else:
+            self._emit(operation, out, size, *(self._repeated(each, size) for each in arguments))
