@@ -1,0 +1,1 @@
+"""Monte Carlo methods over a `Target`, and the diagnostics that judge them."""

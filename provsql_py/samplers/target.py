@@ -1,0 +1,130 @@
+"""What a sampler is given, and what it returns."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+
+from provsql_py import tape
+from provsql_py.tape import Batched, Tracer, Value
+
+
+class Law(Protocol):
+    """A variable's law given the earlier variables, at each of several points."""
+
+    @property
+    def support(self) -> tuple[Any, Any]:
+        """The lowest and highest values: numbers, or arrays with an entry per point."""
+
+    def draw(self, generator: np.random.Generator) -> np.ndarray:
+        """A value per point. Raises `Declined` for an improper law."""
+
+    def log_density(self, values: np.ndarray) -> np.ndarray:
+        """The log density or mass of a value per point; −∞ outside the support."""
+
+    def describe(self, point: int) -> dict[str, Any]:
+        """The family and its parameters at one point, as JSON."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """A variable that a proposal can be asked about."""
+
+    address: str | None
+    discrete: bool
+    #: Given points (count, dimension), of which it reads only the earlier coordinates.
+    law: Callable[[np.ndarray], Law]
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Target:
+    """An unnormalised posterior over `dimension` coordinates. A NaN density counts as zero."""
+
+    dimension: int
+    #: With the Jacobian of any transform, and normalised unless the prior is improper.
+    log_prior: Value
+    log_likelihood: Value
+    #: Points (count, dimension) that follow `log_prior` exactly; None if it is improper.
+    draw_prior: Callable[[np.random.Generator, int], np.ndarray] | None = None
+    #: The coordinates that take consecutive integers.
+    discrete: Sequence[int] = ()
+    #: A name per coordinate, for messages.
+    names: Sequence[str] = ()
+    #: A point from which to start searching; zeros by default.
+    start: np.ndarray | None = None
+    #: For proposals: a site per coordinate, parents first, the coordinate being its plain value.
+    sites: Sequence[Site] = ()
+
+    @cached_property
+    def density(self) -> Value:
+        return self.log_prior + self.log_likelihood
+
+    @cached_property
+    def differentiable(self) -> bool:
+        return not len(self.discrete) and tape.differentiable(self.density)
+
+    @cached_property
+    def slopes(self) -> Value:
+        """The traced gradient of a differentiable target."""
+        assert isinstance(self.density, Tracer)
+        return tape.gradient(self.density)
+
+    @cached_property
+    def _parts(self) -> Batched:
+        return Batched([self.log_prior, self.log_likelihood])
+
+    @cached_property
+    def _with_slopes(self) -> Batched:
+        return Batched([self.density, self.slopes])
+
+    @property
+    def work(self) -> int:
+        """Roughly the arithmetic operations in one evaluation."""
+        return self._parts.work
+
+    def log_parts(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log prior and the log likelihood at each of the points (count, dimension)."""
+        prior, likelihood = self._parts(points)
+        return _finite_or_zero(prior), _finite_or_zero(likelihood)
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        prior, likelihood = self.log_parts(points)
+        return prior + likelihood
+
+    def log_density_and_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values, slopes = self._with_slopes(points)
+        return _finite_or_zero(values), slopes
+
+    def name(self, coordinate: int) -> str:
+        return self.names[coordinate] if self.names else f"coordinate {coordinate + 1}"
+
+
+def _finite_or_zero(log_values: np.ndarray) -> np.ndarray:
+    """An infinite density has measure zero, or comes from overflow; both count as none."""
+    return np.where(log_values[:, 0] < np.inf, log_values[:, 0], -np.inf)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Draws from a target, with what is known of their quality."""
+
+    method: str
+    #: (count, dimension); chain after chain when there are several.
+    points: np.ndarray
+    #: None when the draws weigh the same.
+    log_weights: np.ndarray | None
+    #: The smallest effective sample size of any coordinate.
+    ess: float
+    #: The number of Markov chains of equal length in `points`; 0 for independent draws.
+    chains: int = 0
+    rhat: float | None = None
+    pareto_k: float | None = None
+    divergences: int | None = None
+    #: The log of the target's integral, also when the prior is improper.
+    log_evidence: float | None = None
+    log_evidence_se: float | None = None
+    #: 'unbiased', 'estimate', 'unverified' or 'unavailable'.
+    evidence_status: str = "unavailable"
