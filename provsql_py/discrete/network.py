@@ -22,7 +22,7 @@ class Queries(NamedTuple):
 
 
 class Network:
-    """A checked model. Evidence and queries are JSON texts; None is no evidence, or every variable."""
+    """A checked model. Evidence and queries are JSON; None is no evidence, or every variable."""
 
     def __init__(self, text: str) -> None:
         self.text = text

@@ -120,7 +120,7 @@ def _eliminate(cardinalities: Sequence[int], original: Neighbours, rule: Rule) -
     scores = {variable: score(variable) for variable in neighbours}
     heap = sorted(scores.values())
     entries = 0
-    eliminated = []
+    eliminated: list[tuple[int, set[int]]] = []
     while neighbours:
         entry = heapq.heappop(heap)
         variable = entry[2]
