@@ -10,7 +10,7 @@ from provsql_py.inference.solution import Array, Draws, Report, Request, Sampled
 from provsql_py.model.parts import Model
 from provsql_py.model.simulation import NEGLIGIBLE, Simulation
 from provsql_py.samplers.psis import pareto_k
-from provsql_py.samplers.weights import kish_ess, log_sum_exp
+from provsql_py.samplers.weights import effective_size, log_sum_exp
 
 PILOT_DRAWS = 200
 # Conditions only reject draws, so evidence made of them may use this many times rv_mc_samples.
@@ -57,7 +57,7 @@ class _Weigher:
 
 
 def _ess(log_weights: Array) -> float:
-    return float(kish_ess(log_weights)) if np.isfinite(log_weights.max()) else 0.0
+    return float(effective_size(log_weights)) if np.isfinite(log_weights.max()) else 0.0
 
 
 def _solution(model: Model, request: Request, log_weights: Array, values: list[Array]) -> Sampled:
