@@ -35,7 +35,7 @@ _GATE_TYPES = ("random_variable", "event")
 _PYTHON = """CREATE FUNCTION {private}({types}) RETURNS {result}
   LANGUAGE plpython3u {traits} AS $python$
 try:
-    return SD[0](*args)
+    return SD[0]({passed})
 except BaseException as error:
     from provsql_py.pg.bridge import recover
     return recover(error, SD, args, {name!r}, {callee!r}, {bound!r}, {version!r}){otherwise}
@@ -106,6 +106,7 @@ def _expand(declaration: re.Match[str]) -> str:
         callee=declaration["callee"],
         bound=declaration["bound"],
         version=__version__,
+        passed=", ".join(f"args[{position}]" for position in range(len(arguments))),
         otherwise=" or []" if rows else "",
     )
     passed = (

@@ -4,21 +4,37 @@ Rows of one shape differ only in numbers and identities. Split at their brackets
 line up, and each place that differs becomes a column.
 """
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
+from itertools import repeat
+from os.path import commonprefix
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from provsql_py.circuit import storage
-from provsql_py.circuit.columns import Column, checked_rows, number_text, publish
+from provsql_py.circuit.columns import Column, checked_rows, number_text, publish, read_numbers
 from provsql_py.circuit.identity import IdsCollector
 from provsql_py.circuit.reading import pieces
 from provsql_py.errors import MalformedValue
 from provsql_py.runtime import poll
 
 _CHUNK_BYTES = 250_000
+_LONE_BYTES = 400  # a long row with a shape of its own is a step of a chain: no other will match
 _NOT_PUNCTUATION = bytes(byte for byte in range(256) if byte not in b"(),\n")
+_IN_TOKEN = re.compile("-[0-9a-f]{4}-")
 _NUMBER, _IDENTITY = "<number>", "<identity>"
+
+
+class _Varying(NamedTuple):
+    """The pieces in one place of some rows: `stub` followed by each of `ends`."""
+
+    stub: str
+    ends: list[str]
+
+    def pieces(self) -> list[str]:
+        return [self.stub + end for end in self.ends]
 
 
 class _Numbers:
@@ -26,9 +42,9 @@ class _Numbers:
         self._chunks: list[NDArray[np.float64]] = []
         self._column: Column | None = None
 
-    def extend(self, labels: list[str], lead: str = "") -> None:
+    def extend(self, stub: str, labels: list[str]) -> None:
         try:
-            self._chunks.append(np.fromiter(map(float, labels), float, len(labels)))
+            self._chunks.append(read_numbers(labels))
         except ValueError:
             raise MalformedValue("a row is not a well-formed value") from None
 
@@ -51,17 +67,18 @@ class _Shape:
         self.places: list[str | _Numbers | IdsCollector] = list(first)
         self.rows = 0
 
-    def extend(self, columns: list[list[str]], varying: set[int]) -> None:
-        for index, (place, column) in enumerate(zip(self.places, columns, strict=True)):
+    def extend(self, first: list[str], varying: dict[int, _Varying], rows: int) -> None:
+        """Add rows that are all like the first, except in the places that vary."""
+        for index, place in enumerate(self.places):
             if isinstance(place, str):
-                if index not in varying and place == column[0]:
+                if index not in varying and place == first[index]:
                     continue
                 held = place
                 place = self.places[index] = IdsCollector() if held[0] == ")" else _Numbers()
                 if self.rows:
-                    place.extend([held] * self.rows, ")")
-            place.extend(column, ")")
-        self.rows = checked_rows(self.rows + len(columns[0]))
+                    place.extend("", [held] * self.rows)
+            place.extend(*(varying.get(index) or ("", [first[index]] * rows)))
+        self.rows = checked_rows(self.rows + rows)
 
     def template(self) -> str:
         texts = [
@@ -93,19 +110,16 @@ class Folder:
         self.skipped += len(waiting) - len(rows)
         if not rows:
             return
-        joined = "\n".join(rows)
-        self.chunk = max(16, _CHUNK_BYTES * len(rows) // len(joined))
-        outlines = joined.encode().translate(None, _NOT_PUNCTUATION).split(b"\n")
+        self.chunk = max(16, _CHUNK_BYTES // len(rows[0]))
+        head, tails = _behead(rows)
+        outlines = tails.encode().translate(None, _NOT_PUNCTUATION).split(b"\n")
         if len(outlines) != len(rows):
             raise MalformedValue("a row is not a well-formed value")
         if outlines.count(outlines[0]) == len(rows):
-            self._fold(rows, outlines[0])
+            self._fold(rows, head, tails)
             return
-        groups: dict[bytes, list[str]] = {}
-        for outline, row in zip(outlines, rows, strict=True):
-            groups.setdefault(outline, []).append(row)
-        for outline, group in groups.items():
-            self._fold(group, outline)
+        for group in _grouped(outlines, rows):
+            self._fold(group, *_behead(group))
 
     def parts(self) -> Iterator[tuple[int, str]]:
         """Each template with its number of rows, in order of first appearance."""
@@ -117,43 +131,61 @@ class Folder:
             else:
                 yield from ((1, row) for row in part)
 
-    def _fold(self, rows: list[str], outline: bytes) -> None:
+    def _fold(self, rows: list[str], head: str, tails: str) -> None:
         """Rows with the same brackets and commas, which may still differ in their gates."""
-        if len(outline) > 16 and len(rows) == 1:
+        if len(rows) == 1 and len(rows[0]) > _LONE_BYTES:
             self._keep(rows)
             return
-        everything = pieces(",".join(rows))
+        *shared, stub = pieces(head)
+        everything = pieces(tails.replace("\n", ","))
         width = len(everything) // len(rows)
-        columns = [everything[index::width] for index in range(width)]
-        varying = {
-            index
-            for index, column in enumerate(columns)
-            if column[0] != column[-1] or column.count(column[0]) != len(rows)
-        }
-        first = everything[:width]
+        first = [*shared, stub + everything[0], *everything[1:width]]
+        varying = {}
+        for index in range(width):
+            column = everything[index::width]
+            if column[0] != column[-1] or column.count(column[0]) != len(rows):
+                varying[len(shared) + index] = _Varying("" if index else stub, column)
         roles = _roles(first)
-        fixed = [i for i in varying if not _plays(columns[i], roles[i])]
-        if not fixed:
+        mixed = [index for index, column in varying.items() if not _plays(column, roles[index])]
+        if not mixed:
             shape = self._parts.get(key := tuple(roles))
             if not isinstance(shape, _Shape):
                 shape = self._parts[key] = _Shape(first)
-            shape.extend(columns, varying)
+            shape.extend(first, varying, len(rows))
             return
-        groups: dict[tuple[str, ...], list[str]] = {}
         signs = [
-            columns[i] if roles[i] not in (_NUMBER, _IDENTITY) else map(_role, columns[i])
-            for i in fixed
+            map(_role if roles[index] in (_NUMBER, _IDENTITY) else str, varying[index].pieces())
+            for index in mixed
         ]
-        for sign, row in zip(zip(*signs, strict=True), rows, strict=True):
-            groups.setdefault(sign, []).append(row)
-        for group in groups.values():
+        for group in _grouped(zip(*signs, strict=True), rows):
             if len(group) in (1, len(rows)):
                 self._keep(group)
             else:
-                self._fold(group, outline)
+                self._fold(group, *_behead(group))
 
     def _keep(self, rows: list[str]) -> None:
         self._parts[len(self._parts)] = rows
+
+
+def _grouped(keys: Iterable[object], rows: list[str]) -> Iterable[list[str]]:
+    groups: dict[object, list[str]] = {}
+    for key, row in zip(keys, rows, strict=True):
+        groups.setdefault(key, []).append(row)
+    return groups.values()
+
+
+def _behead(rows: list[str]) -> tuple[str, str]:
+    """What all rows start with, and the rest of each row on a line of its own.
+
+    The head ends with a whole piece, or inside an identity, just before its number.
+    """
+    head = commonprefix(rows)
+    whole = max(head.rfind(","), head.rfind("(")) + 1
+    stub = head.rfind(")", whole)
+    head = (
+        head.rstrip("0123456789") if 0 <= stub < len(head) - 1 and "|" not in head else head[:whole]
+    )
+    return head, "\n".join(map(str.removeprefix, rows, repeat(head)))
 
 
 def _role(piece: str) -> str:
@@ -190,14 +222,12 @@ def _roles(row: list[str]) -> list[str]:
     return roles
 
 
-def _plays(column: list[str], role: str) -> bool:
+def _plays(column: _Varying, role: str) -> bool:
     """Whether all of a column that varies has the role of its first piece."""
+    stub, ends = column
+    joined = f",{','.join(ends)},"
     if role == _IDENTITY:
-        joined = "".join(column)
-        return joined.count(column[0][:2]) == len(column) and "|" not in joined
-    if role == _NUMBER:
-        joined = "".join(column)
-        if max(map(len, column)) >= 36 or "$" in joined or "^" in joined or "" in column:
-            return all(_role(piece) == _NUMBER for piece in column)
-        return True
-    return False
+        return "|" not in joined and (bool(stub) or joined.count(ends[0][:2]) == len(ends))
+    if role != _NUMBER or "$" in joined or "^" in joined or ",," in joined:
+        return False
+    return not _IN_TOKEN.search(joined)

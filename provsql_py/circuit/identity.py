@@ -9,7 +9,7 @@ import os
 import re
 from base64 import b32encode
 from collections.abc import Callable, Sequence
-from itertools import count
+from itertools import count, repeat
 from urllib.parse import unquote
 from weakref import WeakValueDictionary
 
@@ -190,7 +190,7 @@ def derive(identity: "str | Ids", rename: Callable[[str], str]) -> "str | Ids":
     if isinstance(identity, str):
         return rename(identity)
     collector = IdsCollector()
-    collector.extend([rename(label) for label in identity.labels()])
+    collector.extend(")", [rename(label) for label in identity.labels()])
     return collector.ids()
 
 
@@ -211,22 +211,26 @@ class IdsCollector:
         self._codes: list[int | NDArray[np.int64]] = []
         self._numbers: list[NDArray[np.int64]] = []
 
-    def extend(self, labels: list[str], lead: str = "") -> None:
-        """Add rows. Each label starts with `lead`, which is no part of it."""
-        pattern, _ = split(labels[0][len(lead) :])
-        prefix, star, suffix = (lead + pattern).partition("*")
-        joined = "\n".join(labels)
-        if star and joined.endswith(suffix):
-            digits = joined[len(prefix) : len(joined) - len(suffix)]
-            digits = digits.replace(f"{suffix}\n{prefix}", " ") + " "
-            if digits.count(" ") == len(labels) and _NUMBERS.fullmatch(digits):
+    def extend(self, stub: str, ends: list[str]) -> None:
+        """Add rows. Each is `stub` and its end, which together spell `)` and an identity."""
+        pattern, _ = split((stub + ends[0])[1:])
+        prefix, star, suffix = f"){pattern}".partition("*")
+        if star and prefix.startswith(stub):
+            prefix, bare = prefix[len(stub) :], iter(ends)
+            if prefix:
+                bare = map(str.removeprefix, bare, repeat(prefix))
+            if suffix:
+                bare = map(str.removesuffix, bare, repeat(suffix))
+            digits = " ".join(bare) + " "
+            whole = len(digits) + len(ends) * (len(prefix + suffix) - 1) == len("".join(ends))
+            if whole and digits.count(" ") == len(ends) and _NUMBERS.fullmatch(digits):
                 self._codes.append(self._code(pattern))
                 self._numbers.append(np.fromstring(digits, np.int64, sep=" "))
                 return
-        places = {label: place for place, label in enumerate(dict.fromkeys(labels))}
-        parts = [split(label[len(lead) :]) for label in places]
+        places = {end: place for place, end in enumerate(dict.fromkeys(ends))}
+        parts = [split((stub + end)[1:]) for end in places]
         table = np.array([(self._code(pattern), number) for pattern, number in parts])
-        rows = table[np.fromiter(map(places.__getitem__, labels), np.intp, len(labels))]
+        rows = table[np.fromiter(map(places.__getitem__, ends), np.intp, len(ends))]
         self._codes.append(rows[:, 0])
         self._numbers.append(rows[:, 1])
 

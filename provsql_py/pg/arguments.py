@@ -49,7 +49,7 @@ def finite(number: float, argument: str) -> str:
     """The text of a number that has to be finite."""
     if not math.isfinite(number):
         raise InvalidArgument(f"the argument {argument} must be finite, got {number}")
-    return repr(number + 0.0).removesuffix(".0")
+    return number_text(number)
 
 
 def entries(array: Sequence[Any], argument: str) -> None:

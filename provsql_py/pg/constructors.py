@@ -16,7 +16,7 @@ def as_random(number: float) -> str:
     """A constant."""
     if number != number:
         raise InvalidArgument("the argument must be a number, not NaN")
-    return repr(number + 0.0).removesuffix(".0")
+    return number_text(number)
 
 
 @lru_cache(maxsize=128)
@@ -30,8 +30,6 @@ def law_writer(name: str) -> Callable[..., str]:
         family.check(*literals)
         if (constant := family.constant(*literals)) is not None:
             return number_text(constant)
-        if None not in literals:
-            return f"{name}({','.join(map(number_text, literals))})"  # type: ignore[arg-type]
         return f"{name}({','.join(parameters)})"
 
     return law

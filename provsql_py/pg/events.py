@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from orjson import dumps
 
 from provsql_py.circuit import gates
 from provsql_py.circuit.columns import checked_rows, publish
@@ -20,11 +21,10 @@ TRUE, FALSE = "one()", "zero()"
 
 
 def observe(x: str, datum: float) -> str:
-    """The event that x took this value."""
+    """The event that x took this value. Every row comes through here."""
     if datum - datum or "(" not in x:
-        arguments.finite(datum, "datum")
-        x = arguments.operand(x, "x")
-    return f"observe({x},{repr(datum).removesuffix('.0')})"
+        return f"observe({arguments.operand(x, 'x')},{arguments.finite(datum, 'datum')})"
+    return f"observe({x},{dumps(datum).decode().removesuffix('.0')})"  # `number_text`, inlined
 
 
 def observe_weighted(x: str, datum: float, weight: float) -> str:

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 
+import orjson
+
 from provsql_py.circuit import gates
 from provsql_py.circuit.operations import COMPARISONS
 from provsql_py.circuit.writing import INLINE_BYTES, combine, compact, write
@@ -17,13 +19,14 @@ def binary(op: str) -> Callable[[str, str], str]:
 
     def apply(left: str, right: str) -> str:
         if "(" not in right:
-            number = literal(right, "on the right")
+            number = literal(right, "y")
             if number == 0 and op == "div":
                 raise DivisionByZero("division by zero")
-            if number is not None and "(" not in left and literal(left, "on the left") is not None:
+            if number is not None and literal(left, "x") is not None:
                 return _computed(op, left, right)
+            left, right = operand(left, "x"), operand(right, "y")
         elif "(" not in left:
-            literal(left, "on the left")
+            left = operand(left, "x")
         text = f"{op}({left},{right})"
         return text if len(text) <= INLINE_BYTES else combine(text, left, right)
 
@@ -32,14 +35,26 @@ def binary(op: str) -> Callable[[str, str], str]:
 
 def number_on_right(op: str) -> Callable[[str, float], str]:
     """An operator on a random variable and a double, which saves a call to cast the double."""
-    apply = binary(op)
-    return lambda left, right: apply(left, as_random(right))
+    general = binary(op)
+
+    def apply(left: str, right: float) -> str:
+        if "(" in left and len(left) < INLINE_BYTES and (right or op != "div"):
+            return f"{op}({left},{as_random(right)})"
+        return general(left, as_random(right))
+
+    return apply
 
 
 def number_on_left(op: str) -> Callable[[float, str], str]:
     """The mirror image of `number_on_right`."""
-    apply = binary(op)
-    return lambda left, right: apply(as_random(left), right)
+    general = binary(op)
+
+    def apply(left: float, right: str) -> str:
+        if "(" in right and len(right) < INLINE_BYTES:
+            return f"{op}({as_random(left)},{right})"
+        return general(as_random(left), right)
+
+    return apply
 
 
 def unary(op: str) -> Callable[[str], str]:
@@ -74,7 +89,7 @@ def dot(coefficients: Sequence[str | None], covariates: Sequence[float | None]) 
     if not math.isfinite(sum(covariates)):  # type: ignore[arg-type]
         arguments.numbers(covariates, "covariates")  # type: ignore[arg-type]
     pieces = [""] * (2 * len(covariates))
-    pieces[::2], pieces[1::2] = coefficients, map(repr, covariates)  # type: ignore[assignment]
+    pieces[::2], pieces[1::2] = coefficients, orjson.dumps(covariates).decode()[1:-1].split(",")  # type: ignore[assignment]
     text = f"dot({','.join(pieces)})"
     return text if len(text) <= INLINE_BYTES else combine(text, *pieces)
 

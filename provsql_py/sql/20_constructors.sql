@@ -116,3 +116,22 @@ CREATE FUNCTION named(x random_variable, name text) RETURNS random_variable
   IMMUTABLE CALLED ON NULL INPUT PARALLEL UNSAFE
   CALLS structured.named
   COMMENT 'x under a name, so that summary() lists it.';
+
+-- An array of any other numbers, or an untyped one, casts equally well to both forms of categorical.
+DO $$
+DECLARE
+  type text;
+BEGIN
+  FOREACH type IN ARRAY '{numeric[], real[], smallint[], integer[], bigint[], text}'::text[] LOOP
+    EXECUTE format($sql$
+      CREATE FUNCTION categorical(probs %1$s, outcomes float8[]) RETURNS random_variable
+        LANGUAGE sql VOLATILE STRICT PARALLEL UNSAFE
+        RETURN categorical(probs::%2$s, outcomes);
+      CREATE FUNCTION categorical(probs %1$s, outcomes float8[], name text) RETURNS random_variable
+        LANGUAGE sql STABLE CALLED ON NULL INPUT PARALLEL UNSAFE
+        RETURN categorical(probs::%2$s, outcomes, name);
+      COMMENT ON FUNCTION categorical(%1$s, float8[]) IS 'Each outcome with its probability.';
+      COMMENT ON FUNCTION categorical(%1$s, float8[], text) IS 'Each outcome with its probability.';
+    $sql$, type, CASE type WHEN 'text' THEN 'random_variable[]' ELSE 'float8[]' END);
+  END LOOP;
+END $$;
