@@ -2,20 +2,23 @@
 
 import argparse
 import os
+import shutil
+import signal
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import psycopg
 
 from provsql_py import __version__
-from provsql_py.errors import ProvsqlError
-from provsql_py.server import report
-from provsql_py.server.account import Account, home
+from provsql_py.errors import ProvsqlError, WrongState
+from provsql_py.server import installer, report
+from provsql_py.server.account import home
 from provsql_py.server.cluster import Cluster, scratch_cluster
 from provsql_py.server.database import create_extension, fill_caches
-from provsql_py.server.postgres import Postgres, embedded, embedded_prefix
+from provsql_py.server.doctor import examine
+from provsql_py.server.postgres import embedded
 
-Command = Callable[[argparse.Namespace], int | None]
+Command = Callable[[argparse.Namespace], None]
 
 
 def start(options: argparse.Namespace) -> None:
@@ -29,18 +32,17 @@ def start(options: argparse.Namespace) -> None:
 
 def stop(options: argparse.Namespace) -> None:
     """Stop the embedded server. Its data stays."""
-    cluster = _cluster_at(options.data)
-    if cluster.is_running():
+    if cluster := _running(options.data):
         cluster.stop()
+        shutil.rmtree(cluster.runtime, ignore_errors=True)
         report(f"Stopped the server in {cluster.data}")
     else:
-        report(f"No server is running in {cluster.data}")
+        report(f"No server is running in {options.data}")
 
 
 def psql(options: argparse.Namespace) -> None:
     """Run psql on the embedded server, starting it if need be. Other arguments go to psql."""
-    cluster = _cluster_at(options.data)
-    if not cluster.is_running():
+    if not (cluster := _running(options.data)):
         cluster = _started(options.data)
         report(f"Started the server in {cluster.data}; `provsql-py stop` stops it")
     target = psycopg.conninfo.conninfo_to_dict(cluster.dsn())
@@ -62,9 +64,31 @@ def demo(options: argparse.Namespace) -> None:
         run(cluster.dsn())
 
 
-def _cluster_at(data: Path) -> Cluster:
-    """The embedded cluster, for looking at and stopping: this downloads and copies nothing."""
-    return Cluster(Postgres(embedded_prefix() / "bin", Account.for_server("nobody")), data)
+def install(options: argparse.Namespace) -> None:
+    """Install the extension into an existing PostgreSQL 15 to 18."""
+    installer.install(options.pg_config, options.user)
+
+
+def doctor(options: argparse.Namespace) -> None:
+    """Check a server (the embedded one, without --dsn), and name what is missing and the fix."""
+    dsn = options.dsn
+    if dsn is None:
+        if not (cluster := _running(options.data)):
+            raise WrongState(
+                f"no embedded server is running in {options.data}",
+                hint="Run `provsql-py start`, or pass --dsn to check another server.",
+            )
+        dsn = cluster.dsn()
+    for finding in examine(dsn):
+        print(f"ok  {finding}", flush=True)
+
+
+def _running(data: Path) -> Cluster | None:
+    """The embedded cluster in a folder, if it runs. Downloads nothing if it does not."""
+    if not (data / "postmaster.pid").exists():
+        return None
+    cluster = Cluster(embedded(), data)
+    return cluster if cluster.is_running() else None
 
 
 def _started(data: Path) -> Cluster:
@@ -102,17 +126,33 @@ def _parser() -> argparse.ArgumentParser:
     )
     add(stop, data=True)
     add(psql, data=True)
+    installing = add(install)
+    installing.add_argument(
+        "--pg-config", default="pg_config", metavar="PATH", help="the server's pg_config"
+    )
+    installing.add_argument(
+        "--user",
+        default="postgres",
+        metavar="NAME",
+        help="when root installs, the user that the server runs as (default: %(default)s)",
+    )
+    add(doctor, data=True).add_argument("--dsn", help="a libpq connection string")
     return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if os.name != "posix":
+        report("provsql-py runs on Linux and macOS. On Windows, use WSL or the Docker image.")
+        return 1
     parser = _parser()
     options, rest = parser.parse_known_args(arguments)
     if rest and options.command is not psql:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     options.rest = rest
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so temporary servers are stopped
     try:
-        return options.command(options) or 0
+        options.command(options)
+        return 0
     except ProvsqlError as error:
         report(f"provsql-py: {error.message}")
         for line in filter(None, [error.detail, error.hint]):

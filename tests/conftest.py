@@ -11,6 +11,7 @@ SQL tests run on the first of these that is asked for:
 import os
 import re
 import secrets
+import signal
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -25,6 +26,9 @@ from provsql_py.server import postgres as installations
 from provsql_py.server.cluster import scratch_cluster
 
 CHECKOUT = Path(__file__).parent.parent
+
+# A run that is told to end still stops its servers.
+signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 settings.register_profile(
     "repeatable",

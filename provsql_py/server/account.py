@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import pwd
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -63,11 +62,14 @@ class Account:
         """The caller, or the user of that name when the caller is root."""
         if not is_root():
             return cls(os.geteuid(), os.getegid())
+        import pwd  # absent on Windows, where the command line has to get far enough to say so
+
         try:
             entry = pwd.getpwnam(name)
         except KeyError:
             raise InvalidArgument(
-                f'there is no operating-system user "{name}" to run PostgreSQL as'
+                f'there is no operating-system user "{name}" to run PostgreSQL as',
+                hint="`provsql-py install` takes the server's user as --user NAME.",
             ) from None
         return cls(entry.pw_uid, entry.pw_gid)
 

@@ -18,6 +18,7 @@ from provsql_py.server.postgres import Postgres, embedded
 SUPERUSER = "postgres"
 PORT = 5432  # names the socket file; no TCP port is opened
 LONGEST_SOCKET_FOLDER = 103 - len(f"/.s.PGSQL.{PORT}")  # macOS; Linux allows 107 bytes
+TEMPORARY_PREFIX = "provsql-"
 THROWAWAY_SETTINGS = {"fsync": "off", "synchronous_commit": "off", "full_page_writes": "off"}
 
 
@@ -96,8 +97,13 @@ class Cluster:
 
     def stop(self, mode: str = "fast") -> None:
         """Stop the server if it runs. Mode `immediate` is a crash."""
-        if self.is_running() and (failure := self._control("stop", f"--mode={mode}")):
+        if not self.is_running():
+            return
+        socket_folder = self.socket_folder
+        if failure := self._control("stop", f"--mode={mode}"):
             raise WrongState(f"PostgreSQL did not stop in {self.data}", detail=failure)
+        if socket_folder.name.startswith(TEMPORARY_PREFIX):
+            socket_folder.rmdir()
 
     def _control(self, *arguments: str) -> str | None:
         """Run pg_ctl, and return what it said if it failed."""
@@ -123,7 +129,7 @@ class Cluster:
 
 def _temporary_folder() -> Path:
     # Not $TMPDIR, which may be too long for a socket, or closed to the server's user.
-    return Path(tempfile.mkdtemp(prefix="provsql-", dir="/tmp"))
+    return Path(tempfile.mkdtemp(prefix=TEMPORARY_PREFIX, dir="/tmp"))
 
 
 @contextmanager

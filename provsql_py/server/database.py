@@ -1,8 +1,13 @@
-"""Making a database of a running server ready for use."""
+"""Making a database of a running server ready for use, and asking its Python about itself."""
+
+import json
+from pathlib import Path
+from typing import Any
 
 import psycopg
 from psycopg import sql
 
+from provsql_py import __version__
 from provsql_py.server import report
 from provsql_py.server.packages import PACKAGE
 
@@ -11,24 +16,41 @@ import compileall, provsql_py
 compileall.compile_dir(provsql_py.__path__[0], quiet=2)
 import numba, scipy.integrate, scipy.optimize, scipy.sparse.linalg, scipy.special, sqlglot
 """
+_HAND_BACK = """
+import json
+answer = plpy.quote_literal(json.dumps({}))
+plpy.execute("SELECT pg_catalog.set_config('provsql_probe.answer', " + answer + ", true)")
+"""
+
+
+def extension_versions(connection: psycopg.Connection, name: str) -> tuple[str | None, str | None]:
+    """The version of an extension that the server offers, and the one in this database."""
+    query = "SELECT default_version, installed_version FROM pg_available_extensions WHERE name = %s"
+    return connection.execute(query, [name]).fetchone() or (None, None)
 
 
 def create_extension(dsn: str) -> None:
-    """Create the extension if it is absent, and put it on the database's search path."""
+    """Create the extension and put it on the database's search path, or bring it up to date."""
     with psycopg.connect(dsn) as connection:
-        if connection.execute("SELECT FROM pg_extension WHERE extname = 'provsql_py'").rowcount:
-            return
-        connection.execute("CREATE EXTENSION provsql_py CASCADE")
-        connection.execute(
-            sql.SQL("ALTER DATABASE {} SET search_path = public, provsql").format(
-                sql.Identifier(connection.info.dbname)
+        _, created = extension_versions(connection, "provsql_py")
+        if created is None:
+            database = sql.Identifier(connection.info.dbname)
+            connection.execute("CREATE EXTENSION provsql_py CASCADE")
+            connection.execute(
+                sql.SQL("ALTER DATABASE {} SET search_path = public, provsql").format(database)
             )
-        )
+        elif created != __version__:
+            report(f"Updating the extension from version {created} to {__version__}")
+            connection.execute("ALTER EXTENSION provsql_py UPDATE")
 
 
-def run_python(connection: psycopg.Connection, source: str) -> None:
-    """Run Python in the backend."""
-    connection.execute(sql.SQL("DO {} LANGUAGE plpython3u").format(source))
+def ask_python(connection: psycopg.Connection, call: str) -> Any:
+    """What a call of a function of `probe.py` returns in the backend."""
+    source = Path(__file__).with_name("probe.py").read_text(encoding="utf-8")
+    with connection.transaction():
+        run_python(connection, source + _HAND_BACK.format(call))
+        [(answer,)] = connection.execute("SHOW provsql_probe.answer")
+    return json.loads(answer)
 
 
 def fill_caches(dsn: str) -> None:
@@ -39,3 +61,7 @@ def fill_caches(dsn: str) -> None:
         for path in sorted(PACKAGE.rglob("*kernels.py")):
             module = ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
             run_python(connection, f"import {module}")
+
+
+def run_python(connection: psycopg.Connection, source: str) -> None:
+    connection.execute(sql.SQL("DO {} LANGUAGE plpython3u").format(source))

@@ -7,12 +7,18 @@ from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
 import provsql_py
 from provsql_py.server.account import Account, editing_home, home, short_name
 
 PACKAGE = Path(provsql_py.__file__).resolve().parent
-# The other dependencies serve only the command line and clients.
-BACKEND_DISTRIBUTIONS = ("llvmlite", "numba", "numpy", "scipy", "sqlglot")
+NOT_FOR_BACKENDS = ("filelock", "packaging", "pip", "psycopg", "py-rattler")
+
+
+def backend_requirements() -> list[Requirement]:
+    """What the package declares that it needs, less what only the command line and clients do."""
+    return [need for need in _requirements("provsql-py") if need.name not in NOT_FOR_BACKENDS]
 
 
 def import_path(account: Account) -> list[Path]:
@@ -25,7 +31,10 @@ def import_path(account: Account) -> list[Path]:
         package = home() / "staged" / short_name(PACKAGE)
         with editing_home():
             copy_package(package)
-    dependencies = [_readable_root(name, account) for name in BACKEND_DISTRIBUTIONS]
+    names = [need.name for need in backend_requirements()]
+    for name in names:
+        names += [need.name for need in _requirements(name) if need.name not in names]
+    dependencies = [_readable_root(name, account) for name in names]
     others = [
         folder
         for folder in map(Path, sys.path)
@@ -45,27 +54,34 @@ def copy_package(destination: Path) -> None:
     _copy_changed(PACKAGE, wanted, copy)
 
 
+def _requirements(distribution: str) -> list[Requirement]:
+    declared = map(Requirement, metadata.requires(distribution) or ())
+    return [need for need in declared if not need.marker or need.marker.evaluate({"extra": ""})]
+
+
 def _readable_root(name: str, account: Account) -> Path:
     distribution = metadata.distribution(name)
     root = Path(str(distribution.locate_file(""))).resolve()
-    if account.can_read(root / name / "__init__.py"):
+    files = _sources(root, map(Path, distribution.files or ()))
+    if account.can_read(root / min(files, default="")):
         return root
     copy = home() / "staged" / f"{name}-{distribution.version}-{sys.implementation.cache_tag}"
     with editing_home():
         if not copy.exists():
             draft = copy.with_name(f"{copy.name}.partial")
-            for folder in {file.parts[0] for file in distribution.files or ()} - {".."}:
-                _copy_changed(root / folder, _files(root / folder), draft / folder)
+            _copy_changed(root, files, draft)
             draft.rename(copy)
     return copy
 
 
 def _files(folder: Path) -> set[Path]:
-    return {
-        path.relative_to(folder)
-        for path in folder.rglob("*")
-        if path.is_file() and "__pycache__" not in path.parts
-    }
+    return _sources(folder, (path.relative_to(folder) for path in folder.rglob("*")))
+
+
+def _sources(folder: Path, names: Iterable[Path]) -> set[Path]:
+    """The names of files inside `folder`, bytecode aside."""
+    skipped = {"..", "__pycache__"}
+    return {name for name in names if skipped.isdisjoint(name.parts) and (folder / name).is_file()}
 
 
 def _copy_changed(source: Path, names: Iterable[Path], destination: Path) -> None:

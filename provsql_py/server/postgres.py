@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from provsql_py.errors import InvalidArgument, Unsupported, WrongState
+from provsql_py.errors import InvalidArgument, WrongState
 from provsql_py.server import report
 from provsql_py.server.account import Account, editing_home, home
 from provsql_py.server.packages import import_path
@@ -62,14 +62,10 @@ def existing(program: str | Path, user: str = "postgres") -> Postgres:
     return Postgres(Path(pg_config(program, "bindir")), Account.for_server(user))
 
 
-def embedded_prefix() -> Path:
-    return home() / f"postgresql{EMBEDDED_VERSION}-python{PYTHON_VERSION}"
-
-
 def embedded() -> Postgres:
     """PostgreSQL with PL/Python from conda-forge, downloaded on first use."""
     account = Account.for_server("nobody")
-    prefix = embedded_prefix()
+    prefix = home() / f"postgresql{EMBEDDED_VERSION}-python{PYTHON_VERSION}"
     with editing_home():
         if not account.can_read(home()):
             raise WrongState(
@@ -94,8 +90,6 @@ def embedded() -> Postgres:
 def _download(prefix: Path) -> None:
     import rattler
 
-    if sys.platform == "win32":
-        raise Unsupported("conda-forge builds no PL/Python for Windows", hint="Use WSL or Docker.")
     wanted = [
         f"postgresql {EMBEDDED_VERSION}.*",
         "postgresql-plpython",
