@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from provsql_py.errors import Declined
 from provsql_py.families._arrays import Law, Parameters, Real
 
@@ -59,6 +61,18 @@ class ClosedForms:
         """The law of X when its parameter `slot` is drawn from the prior; p[slot] is ignored."""
         raise self._no_closed_form(f"a {prior} parameter")
 
+    def predictive_of_power(
+        self, power: float, slot: int, prior: str, prior_p: Parameters, *p: Real
+    ) -> Law:
+        """As `predictive`, when the parameter is a draw from the prior raised to `power`."""
+        if power == 1:
+            return self.predictive(slot, prior, prior_p, *p)
+        raise self._no_closed_form(f"this power of a {prior} parameter")
+
+    def truncated_moments(self, lo: Real, hi: Real, *p: Real) -> tuple[Real, Real]:
+        """The mean and variance given lo ≤ X ≤ hi, for numpy values."""
+        raise self._no_closed_form("truncated moments")
+
     def kl(self, p: Parameters, q: Parameters) -> float:
         """KL(p ‖ q) between two members, in nats."""
         raise self._no_closed_form("the Kullback-Leibler divergence")
@@ -86,3 +100,11 @@ def law(name: str, *p: Real) -> Law:
     if not get(name).valid(*p):
         raise Declined(f"the parameters of the resulting {name} do not fit in doubles")
     return name, p
+
+
+def pooled(name: str, sizes: Real, shared: Real) -> Law:
+    """The sum of members whose first parameters add up when their second ones are equal."""
+    sizes, shared = np.broadcast_arrays(sizes, shared)
+    if shared.min() != shared.max():
+        raise Declined(f"{name} has no closed form for a sum of members with different parameters")
+    return law(name, sizes.sum(), shared.min())

@@ -32,14 +32,15 @@ _END_CORRECTION = (
 
 
 @cache
-def _legendre(order: int) -> tuple[np.ndarray, np.ndarray]:
+def legendre(order: int) -> tuple[np.ndarray, np.ndarray]:
+    """Gauss-Legendre nodes and weights on [0, 1]."""
     nodes, weights = np.polynomial.legendre.leggauss(order)
     return (nodes + 1) / 2, weights / 2
 
 
 def _panels(function: Integrand, lo: np.ndarray, hi: np.ndarray, order: int = 12) -> np.ndarray:
     """The Gauss-Legendre integral over each panel."""
-    nodes, weights = _legendre(order)
+    nodes, weights = legendre(order)
     return weights @ function(lo + nodes[:, None] * (hi - lo)) * (hi - lo)
 
 
@@ -107,7 +108,7 @@ def expectation(
     # In the log odds of the level, every density, singular or remote, is the logistic one.
     def quantile(log_odds: Real) -> Real:
         level = Level.of_logs(special.log_expit(log_odds), special.log_expit(-log_odds))
-        return family.at_level(level, *p)
+        return family._draw_at(level, *p)
 
     def integrand(log_odds: np.ndarray) -> np.ndarray:
         log_weight = special.log_expit(log_odds) + special.log_expit(-log_odds)

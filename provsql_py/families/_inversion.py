@@ -48,6 +48,8 @@ def invert(family: "Family", level: Level, p: Parameters, guess: Real) -> Real:
     if family.discrete:
         target = target * np.where(low, 1 + _TIE, 1 - _TIE)
         x = np.clip(np.rint(x), lo + 1, hi - 1)
+    else:
+        x = np.clip(x, np.nextafter(lo, hi), np.nextafter(hi, lo))
     rounds = 0
     while len(places):
         poll()

@@ -167,6 +167,12 @@ class SpecialCase(Family):
     def formula(self, x: Real, *p: Real) -> Real:
         return self.general.formula(x, *self._widen(*p))
 
+    def formula_log_cdf(self, x: Real, *p: Real) -> Real:
+        return self.general.formula_log_cdf(x, *self._widen(*p))
+
+    def formula_log_sf(self, x: Real, *p: Real) -> Real:
+        return self.general.formula_log_sf(x, *self._widen(*p))
+
     def affine(self, scale: float, shift: float, *p: Real) -> Law:
         return self.general.affine(scale, shift, *self._widen(*p))
 
@@ -190,6 +196,9 @@ class SpecialCase(Family):
 
     def _log_tails(self, x: Real, *p: Real) -> tuple[Real, Real]:
         return self.general._log_tails(x, *self._widen(*p))
+
+    def _log_interval(self, lo: Real, hi: Real, *p: Real) -> Real:
+        return self.general._log_interval(lo, hi, *self._widen(*p))
 
     def _quantile(self, level: Level, *p: Real) -> Real:
         return self.general._quantile(level, *self._widen(*p))

@@ -86,6 +86,10 @@ class Family(ClosedForms):
             for value, (_, _, vector) in zip(p, self.parameters, strict=True)
         )
 
+    def restrict(self, lo: Real, hi: Real, *p: Real) -> Parameters:
+        """The member that is this one given lo ≤ X ≤ hi, in a family closed under truncation."""
+        raise NotImplementedError
+
     def _consistent(self, *p: Real) -> Real:
         """Where the parameters agree with each other."""
         return True
@@ -171,9 +175,8 @@ class Family(ClosedForms):
     def _log_interval(self, lo: Real, hi: Real, *p: Real) -> Real:
         lower_lo, upper_lo = self.log_tails(self._before(lo), *p)
         lower_hi, upper_hi = self.log_tails(hi, *p)
-        whole = np.minimum(lower_hi, upper_lo)
-        excess = np.where(lower_hi <= upper_lo, lower_lo, upper_hi)
-        log_share = log_complement(np.fmin(excess - whole, 0.0))
+        whole = lower_hi + upper_lo  # F(hi) − F(lo) = F(hi)·S(lo) − F(lo)·S(hi), in either tail
+        log_share = log_complement(np.fmin(lower_lo + upper_hi - whole, 0.0))
         return _integration.refine_interval(self, whole + log_share, log_share, lo, hi, p)
 
     def _floor(self, x: Real) -> Real:
@@ -231,7 +234,11 @@ class Family(ClosedForms):
         return _inversion.normal_guess(level, self._mean(*p), self._variance(*p))
 
     def _sample(self, rng: np.random.Generator, size: Size, *p: Real) -> Real:
-        return self.at_level(Level.of_log(-rng.standard_exponential(size)), *p)
+        return self._draw_at(Level.of_log(-rng.standard_exponential(size)), *p)
+
+    def _draw_at(self, level: Level, *p: Real) -> Real:
+        """The quantile, to an accuracy that need only be relative to the spread."""
+        return self.at_level(level, *p)
 
     # Moments
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from provsql_py.families._arrays import Law, Parameters, Real, plain, quietly, special
-from provsql_py.families._closure import canonical, law
+from provsql_py.families._closure import canonical, law, pooled
 from provsql_py.families._domains import COUNT, PROBABILITY, Parameter
 from provsql_py.families._incomplete import beta_tails
 from provsql_py.families._moments import discrete_pearson
@@ -50,10 +50,7 @@ class Binomial(Family):
         return super().add(p, other, other_p)
 
     def sum_of(self, n: Real, p: Real) -> Law:
-        n, p = np.broadcast_arrays(n, p)
-        if p.min() == p.max():
-            return law("binomial", n.sum(), p.min())
-        return super().sum_of(n, p)
+        return pooled(self.name, n, p)
 
     def predictive(self, slot: int, prior: str, prior_p: Parameters, *p: Real) -> Law:
         prior, prior_p = canonical(prior, prior_p)

@@ -106,7 +106,7 @@ class Rule:
     def _not_conjugate(self) -> Declined:
         slot = self.family.parameters[self.slot].name
         return Declined(
-            f"the {slot} of {self.family.name} is not a conjugate function of its {self.prior} prior"
+            f"the {slot} of {self.family.name} is no conjugate function of its {self.prior} prior"
         )
 
     def _log_densities(self, rows: Rows, value: Real) -> Real:

@@ -7,6 +7,7 @@ from provsql_py.families._arrays import Law, Level, Parameters, Real, quietly
 from provsql_py.families._closure import canonical, law
 from provsql_py.families._domains import POSITIVE, Parameter
 from provsql_py.families._kinds import SpecialCase
+from provsql_py.families.base import Family
 from provsql_py.families.conjugacy import Rule, rate_rules
 
 
@@ -33,6 +34,8 @@ class Exponential(SpecialCase):
     def _log_tails(self, x: Real, rate: Real) -> tuple[Real, Real]:
         lower = np.where(rate * x < 1e-300, np.log(rate) + np.log(x), self.formula_log_cdf(x, rate))
         return lower, self.formula_log_sf(x, rate)
+
+    _log_interval = Family._log_interval  # from the tails above, which need no scipy
 
     def _quantile(self, level: Level, rate: Real) -> Real:
         return -level.log_upper / rate

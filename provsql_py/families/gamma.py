@@ -13,7 +13,7 @@ from provsql_py.families._arrays import (
     quietly,
     special,
 )
-from provsql_py.families._closure import canonical, law
+from provsql_py.families._closure import canonical, law, pooled
 from provsql_py.families._domains import POSITIVE, Parameter
 from provsql_py.families._incomplete import beta_tails, gamma_tails
 from provsql_py.families._inversion import normal_quantile
@@ -46,13 +46,7 @@ class Gamma(NonNegative):
         return value
 
     def _log_tails(self, x: Real, k: Real, rate: Real) -> tuple[Real, Real]:
-        lower, upper = gamma_tails(k, rate * x)
-        underflows = rate * x < 1e-300
-        if np.any(underflows):
-            first_term = k * (np.log(rate) + np.log(x)) - special.gammaln(k + 1)
-            lower = np.where(underflows, first_term, lower)
-            upper = np.where(underflows, log_complement(first_term), upper)
-        return lower, upper
+        return tails(k, rate * x, np.log(rate) + np.log(x))
 
     def _guess_quantile(self, level: Level, k: Real, rate: Real) -> Real:
         """Wilson and Hilferty's cube of a normal, or the first term of the series at zero."""
@@ -86,10 +80,7 @@ class Gamma(NonNegative):
         return super().add(p, other, other_p)
 
     def sum_of(self, k: Real, rate: Real) -> Law:
-        k, rate = np.broadcast_arrays(k, rate)
-        if rate.min() == rate.max():
-            return law("gamma", k.sum(), rate.min())
-        return super().sum_of(k, rate)
+        return pooled(self.name, k, rate)
 
     def power(self, exponent: float, k: Real, rate: Real) -> Law:
         if exponent == -1:
@@ -114,6 +105,15 @@ class Gamma(NonNegative):
 
     def conjugate_rules(self) -> list[Rule]:
         return rate_rules(self, 1, rate_statistics)
+
+
+def tails(k: Real, x: Real, log_x: Real) -> tuple[Real, Real]:
+    """Both log tails at rate 1, also where x has underflowed and only its log is known."""
+    lower, upper = gamma_tails(k, x)
+    if not np.any(tiny := x < 1e-300):
+        return lower, upper
+    first_term = k * log_x - special.gammaln(k + 1)
+    return np.where(tiny, first_term, lower), np.where(tiny, log_complement(first_term), upper)
 
 
 def rate_statistics(x: Real, k: Real, _: None) -> tuple[Real, Real, Real]:

@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from provsql_py.families._arrays import LOG_SQRT_2PI, Law, Parameters, Real, plain, quietly, special
-from provsql_py.families._closure import law
+from provsql_py.families._closure import canonical, law
 from provsql_py.families._domains import FINITE, NON_NEGATIVE, Parameter
+from provsql_py.families._integration import legendre
 from provsql_py.families._kinds import Symmetric
 from provsql_py.families._saddlepoint import deviance
 from provsql_py.families.base import Size
@@ -71,6 +72,28 @@ class Normal(Symmetric):
         if (slot, prior) == (0, "normal"):
             return law("normal", prior_p[0], math.hypot(prior_p[1], p[1]))
         return super().predictive(slot, prior, prior_p, *p)
+
+    def predictive_of_power(
+        self, power: float, slot: int, prior: str, prior_p: Parameters, *p: Real
+    ) -> Law:
+        known, known_p = canonical(prior, prior_p)
+        if slot == 1 and (known, power) in (("gamma", -0.5), ("inverse_gamma", 0.5)):
+            return law("student_t", 2 * known_p[0], p[0], math.sqrt(known_p[1] / known_p[0]))
+        return super().predictive_of_power(power, slot, prior, prior_p, *p)
+
+    def truncated_moments(self, lo: Real, hi: Real, mu: Real, sigma: Real) -> tuple[Real, Real]:
+        """By quadrature around the mode, since the textbook formula cancels in the tails."""
+        mode = np.clip(mu, lo, hi)
+        slope = (mode - mu) / sigma
+        reach = 90 / (np.abs(slope) + np.hypot(slope, math.sqrt(90)))  # to a fall of e^-45
+        start, end = np.maximum((lo - mode) / sigma, -reach), np.minimum((hi - mode) / sigma, reach)
+        nodes, weights = legendre(56)
+        steps = np.multiply.outer(end - start, nodes) + start[..., None]
+        weights = weights * np.exp(-steps * (slope[..., None] + steps / 2))
+        weights /= weights.sum(axis=-1, keepdims=True)
+        mean = np.vecdot(weights, steps)
+        variance = np.vecdot(weights, np.square(steps - mean[..., None]))
+        return mode + sigma * mean, sigma * sigma * variance
 
     @quietly
     def kl(self, p: Parameters, q: Parameters) -> float:

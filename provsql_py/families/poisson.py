@@ -60,9 +60,15 @@ class Poisson(Family):
 
     def predictive(self, slot: int, prior: str, prior_p: Parameters, *p: Real) -> Law:
         prior, prior_p = canonical(prior, prior_p)
-        if prior == "gamma":
-            return law("negative_binomial", prior_p[0], prior_p[1] / (prior_p[1] + 1))
-        return super().predictive(slot, prior, prior_p, *p)
+        if prior != "gamma":
+            return super().predictive(slot, prior, prior_p, *p)
+        shape, rate = prior_p
+        chance = rate / (rate + 1)
+        if chance == 1:
+            return law("poisson", shape / rate)
+        if rate > 1000:  # 1 − chance has lost digits: keep the mean, and with it the variance
+            shape = shape / rate * chance / (1 - chance)
+        return law("negative_binomial", shape, chance)
 
     @quietly
     def kl(self, p: Parameters, q: Parameters) -> float:
