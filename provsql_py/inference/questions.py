@@ -74,9 +74,10 @@ class Question:
         )
         self.sampled: list[Solution] = []
         for part in self.parts:
-            self.gates = part.solution.rewrite(self.gates)
-            if part.solution.drawn:
-                self.sampled.append(part.solution)
+            solution = part.solution.for_roots(self.gates)
+            self.gates = solution.rewrite(self.gates)
+            if solution.drawn:
+                self.sampled.append(solution)
         observed = posterior.evidence.flags & gates.OBSERVED
         self.unconnected = bool(observed and carriers and untouched and not self.parts)
 

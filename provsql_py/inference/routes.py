@@ -18,6 +18,7 @@ class Route(NamedTuple):
 
 ROUTES = (
     Route("conjugate", "exact"),
+    Route("elimination", "exact"),
     Route("likelihood_weighting", "likelihood_weighting"),
 )
 

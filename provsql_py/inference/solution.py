@@ -93,6 +93,10 @@ class Solution:
         """A report for each independent part, where one solution covers several."""
         return [self.report]
 
+    def for_roots(self, roots: Sequence[Gate]) -> "Solution":
+        """This solution, or one that serves only these roots and leaves less to be drawn."""
+        return self
+
     def rewrite(self, roots: Sequence[Gate]) -> list[Gate]:
         """The roots, with the same joint law under the prior of their leaves and `draw`."""
         return list(roots)
