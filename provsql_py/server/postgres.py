@@ -118,5 +118,6 @@ def _download(prefix: Path) -> None:
             detail=str(error),
             hint="Check the network, or use `provsql-py install` on a PostgreSQL that you have.",
         ) from None
+    report("\nPostgreSQL is downloaded")  # the progress bars leave their last line open
     (prefix / "complete").touch()
     shutil.rmtree(downloads)
