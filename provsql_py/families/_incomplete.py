@@ -1,32 +1,33 @@
 """Both tails of the gamma and beta laws, as logs, however far out.
 
-scipy's functions serve near the centre. Beyond, where they underflow or lose digits, a tail is the
-density at its edge times ∫ exp(−u − bend(u)) du, which Gauss-Laguerre quadrature gets to rounding
-error because the bend of the log density is slight there.
+scipy's functions serve where they keep their digits. Elsewhere a tail is the density of the log,
+or the log odds, at its edge times the integral of that density's fall, which is smooth.
 """
 
 from collections.abc import Callable
-from functools import cache
 
 import numpy as np
 
 from provsql_py.families._arrays import Real, log_complement, patch, special
+from provsql_py.families._integration import FALL_NODES, fall_reach, legendre
 from provsql_py.families._saddlepoint import log_beta_kernel, log_gamma_kernel
+from provsql_py.runtime import poll
 
 _UNDERFLOW = -600.0
+_HUGE_BETA = 1e6
+_CELLS = 30_000
 
 
-@cache
-def _laguerre() -> tuple[np.ndarray, np.ndarray]:
-    return np.polynomial.laguerre.laggauss(24)
-
-
-def _log_tail_integral(slope: Real, bend: Callable[[Real], Real]) -> Real:
-    """log ∫ exp(−slope·s − bend(s)) ds over s > 0."""
-    terms = (
-        weight * np.exp(-bend(node / slope)) for node, weight in zip(*_laguerre(), strict=True)
-    )
-    return np.log(sum(terms)) - np.log(slope)
+def _log_tail_integral(slope: Real, curvature: Real, bend: Callable[[Real], Real]) -> Real:
+    """log ∫ exp(−slope·s − bend(s)) ds over s > 0, where bend(s) is about curvature·s²/2."""
+    reach = fall_reach(slope, curvature)
+    nodes, weights = legendre(FALL_NODES)
+    batch, total = 1 + _CELLS // len(reach), 0.0
+    for first in range(0, len(nodes), batch):
+        poll()
+        steps = nodes[first : first + batch, None] * reach
+        total = total + weights[first : first + batch] @ np.exp(-slope * steps - bend(steps))
+    return np.log(total) + np.log(reach)
 
 
 def _exp_excess(s: Real) -> Real:
@@ -37,7 +38,7 @@ def _exp_excess(s: Real) -> Real:
 
 def _far_gamma_tail(shape: Real, x: Real) -> Real:
     outwards = np.sign(x - shape)
-    integral = _log_tail_integral(np.abs(x - shape), lambda s: x * _exp_excess(outwards * s))
+    integral = _log_tail_integral(np.abs(x - shape), x, lambda s: x * _exp_excess(outwards * s))
     return log_gamma_kernel(shape, x) + integral
 
 
@@ -48,7 +49,7 @@ def gamma_tails(shape: Real, x: Real) -> tuple[Real, Real]:
     tail = patch(0.0, low, lambda *at: np.log(special.gammainc(*at)), shape, x)
     tail = patch(tail, ~low, lambda *at: np.log(special.gammaincc(*at)), shape, x)
     # Past 4.5 deviations scipy turns to series that it cuts short when the shape is huge.
-    far = (np.square(x - shape) > 18 * shape) & ((shape > 1000) | (tail < _UNDERFLOW))
+    far = (np.abs(x - shape) > 4.2 * np.sqrt(shape)) & ((shape > 1000) | (tail < _UNDERFLOW))
     far |= (tail < _UNDERFLOW) & (x < shape / 2)
     tail = patch(tail, far & (x > 0) & (x < np.inf), _far_gamma_tail, shape, x)
     rest = log_complement(tail)
@@ -61,15 +62,17 @@ def _far_beta_tail(alpha: Real, beta: Real, x: Real, rest: Real) -> Real:
     def bend(s: Real) -> Real:
         return (alpha + beta) * np.log1p(rest * _exp_excess(x * s) + x * _exp_excess(-rest * s))
 
-    return log_beta_kernel(alpha, beta, x, rest) + _log_tail_integral(alpha * rest - beta * x, bend)
+    integral = _log_tail_integral(alpha * rest - beta * x, (alpha + beta) * x * rest, bend)
+    return log_beta_kernel(alpha, beta, x, rest) + integral
 
 
 def _beta_lower_tail(alpha: Real, beta: Real, x: Real, rest: Real) -> Real:
     # Rounding x near 1 costs few digits unless alpha is large or the rest tiny; betaincc is slow.
     direct = (x <= 0.5) | ((alpha < 1000) & (rest > 1e-3))
-    tail = patch(0.0, direct, special.betainc, alpha, beta, x)
-    tail = np.log(patch(tail, ~direct, special.betaincc, beta, alpha, rest))
-    return patch(tail, (tail < _UNDERFLOW) & (x > 0), _far_beta_tail, alpha, beta, x, rest)
+    moderate = np.minimum(alpha, beta) < _HUGE_BETA
+    tail = patch(0.0, moderate & direct, special.betainc, alpha, beta, x)
+    tail = np.log(patch(tail, moderate & ~direct, special.betaincc, beta, alpha, rest))
+    return patch(tail, ~(tail > _UNDERFLOW) & (x > 0), _far_beta_tail, alpha, beta, x, rest)
 
 
 def beta_tails(alpha: Real, beta: Real, x: Real, rest: Real) -> tuple[Real, Real]:

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 Integrand = Callable[[np.ndarray], np.ndarray]
 
+FALL_NODES = 32  # enough for exp(−slope·s − curvature·s²/2) out to `fall_reach`
+_FALL = 42.0
 _TOLERANCE = 1e-13
 _NOISE_TOLERANCE = 1e-7  # accepted when rounding in the integrand stops the refinement
 _MAX_PANELS = 512
@@ -36,6 +38,11 @@ def legendre(order: int) -> tuple[np.ndarray, np.ndarray]:
     """Gauss-Legendre nodes and weights on [0, 1]."""
     nodes, weights = np.polynomial.legendre.leggauss(order)
     return (nodes + 1) / 2, weights / 2
+
+
+def fall_reach(slope: Real, curvature: Real) -> Real:
+    """The s at which exp(−slope·s − curvature·s²/2) has become negligible."""
+    return _FALL / (slope / 2 + np.hypot(slope / 2, math.sqrt(_FALL / 2) * np.sqrt(curvature)))
 
 
 def _panels(function: Integrand, lo: np.ndarray, hi: np.ndarray, order: int = 12) -> np.ndarray:
@@ -103,7 +110,9 @@ def expectation(
         mean, variance = family._bulk(*p)
         reach = (200 + 20 * power) * (1 + np.sqrt(variance) + variance / max(mean, 1e-300))
         hi = min(hi, np.ceil(max(lo, mean) + reach)) if hi == math.inf else hi
-        return sum_integers(lambda x: weighted(x, family._log_density(x, *p)), lo, hi, mean)
+        total = sum_integers(lambda x: weighted(x, family._log_density(x, *p)), lo, hi, mean)
+        # Dividing by the sum of the masses removes the rounding that they share.
+        return total / sum_integers(lambda x: np.exp(family._log_density(x, *p)), lo, hi, mean)
 
     # In the log odds of the level, every density, singular or remote, is the logistic one.
     def quantile(log_odds: Real) -> Real:
@@ -145,7 +154,8 @@ def refine_interval(
         return np.exp(family._log_density(x, *p) - log_height)
 
     rough, fine = _panels(height, lo, hi, 4), _panels(height, lo, hi, 8)
-    smooth = np.abs(rough - fine) <= (1e-11 + 1e-15 * np.abs(log_height)) * fine
+    rounding = 1e-15 * (np.abs(log_height) + np.exp(-np.asarray(log_share)[narrow]))
+    smooth = np.abs(rough - fine) <= rounding * fine  # so no worse than the difference of tails
     if family.discrete:
         steps = np.arange(32)[:, None]
         terms = np.where(steps < hi - lo, height(lo + 0.5 + steps), 0.0)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from provsql_py.families._arrays import LOG_2, Law, Level, Parameters, Real
+from provsql_py.families._arrays import LOG_2, Law, Level, Parameters, Real, choose
 from provsql_py.families._closure import law
 from provsql_py.families.base import Family, Size
 
@@ -37,17 +37,19 @@ class Symmetric(Family):
     def affine(self, scale: float, shift: float, *p: Real) -> Law:
         return law(self.name, *p[:-2], scale * p[-2] + shift, abs(scale) * p[-1])
 
+    def _extent(self, *p: Real) -> tuple[Real, Real]:
+        return choose(p[-1] == 0, p[-2], -math.inf), choose(p[-1] == 0, p[-2], math.inf)
+
     def _log_tails(self, x: Real, *p: Real) -> tuple[Real, Real]:
         *shape, location, scale = p
         tail = self._standard_log_tail(np.abs(x - location) / scale, *shape)
-        tail = np.where((scale == 0) & (x == location), -math.inf, tail)
         return np.where(x < location, tail, 0.0), np.where(x < location, 0.0, tail)
 
     def _quantile(self, level: Level, *p: Real) -> Real:
         *shape, location, scale = p
         tail = np.minimum(level.lower, level.upper)
         depth = self._standard_depth(tail, np.minimum(level.log_lower, level.log_upper), *shape)
-        depth = np.where((tail == 0.5) | (scale == 0), 0.0, depth)
+        depth = np.where(tail == 0.5, 0.0, depth)
         return location + scale * np.where(level.is_low, -depth, depth)
 
     def _sample(self, rng: np.random.Generator, size: Size, *p: Real) -> Real:
@@ -122,6 +124,9 @@ class Half(NonNegative):
 
     def _log_density(self, x: Real, *p: Real) -> Real:
         return LOG_2 + self.whole._log_density(x, *_centred(p))
+
+    def _extent(self, *p: Real) -> tuple[Real, Real]:
+        return 0.0, choose(p[-1] == 0, 0.0, math.inf)
 
     def _log_tails(self, x: Real, *p: Real) -> tuple[Real, Real]:
         centred = _centred(p)

@@ -77,18 +77,18 @@ def log_gamma_ratio(x: Real, step: Real) -> Real:
 def _deviance_series(count: Real, gap: Real, ratio: Real) -> Real:
     t = ratio * ratio
     odd = 1 / 3 + t * (1 / 5 + t * (1 / 7 + t * (1 / 9 + t * (1 / 11 + t / 13))))
-    return ratio * (gap + 2 * count * t * odd)
+    return ratio * (gap + count * t * odd * 2)
 
 
 def deviance(count: Real, mean: Real) -> Real:
     """count·log(count / mean) − count + mean, which is 0 or more."""
     gap = count - mean
-    if isinstance(gap, float) and count > 0 and 1e-300 * count < mean < 1e300 * count:
+    if isinstance(gap, float) and 1e-150 < mean < 1e150 and 1e-150 < count < 1e150:
         ratio = gap / (count + mean)
         if -0.05 < ratio < 0.05:
             return _deviance_series(count, gap, ratio)
         return count * math.log(count / mean) - gap
-    ratio = np.divide(gap, count + mean)
+    ratio = np.divide(gap / 2, count / 2 + mean / 2)
     log_quotient = np.log(np.divide(count, mean))
     log_quotient = np.where(np.abs(log_quotient) < 700, log_quotient, np.log(count) - np.log(mean))
     far = np.where((count == 0) | (mean == math.inf), mean, count * log_quotient - gap)

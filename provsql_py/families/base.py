@@ -147,7 +147,7 @@ class Family(ClosedForms):
     def log_tails(self, x: Real, *p: Real) -> tuple[Real, Real]:
         """log P(X ≤ x) and log P(X > x); both −∞ for invalid parameters."""
         x, *values = floats((x, *p))
-        lo, hi = self.support(*values)
+        lo, hi = self._extent(*values)
         valid = self.valid(*values)
         lower, upper = reconcile(*self._log_tails(self._floor(np.clip(x, lo, hi)), *values))
         above, below = x >= hi, (x < lo) | (x == -math.inf)
@@ -166,7 +166,9 @@ class Family(ClosedForms):
     @numeric
     def log_interval(self, lo: Real, hi: Real, *p: Real) -> Real:
         """log P(lo ≤ X ≤ hi), however narrow or far out the interval."""
-        return choose((lo <= hi) & self.valid(*p), self._log_interval(lo, hi, *p), -math.inf)
+        least, greatest = self._extent(*p)
+        value = choose((lo <= least) & (greatest <= hi), 0.0, self._log_interval(lo, hi, *p))
+        return choose((lo <= hi) & self.valid(*p), value, -math.inf)
 
     def _log_tails(self, x: Real, *p: Real) -> tuple[Real, Real]:
         """Both log tails at a point of the support. Only the smaller need be accurate."""
@@ -178,6 +180,10 @@ class Family(ClosedForms):
         whole = lower_hi + upper_lo  # F(hi) − F(lo) = F(hi)·S(lo) − F(lo)·S(hi), in either tail
         log_share = log_complement(np.fmin(lower_lo + upper_hi - whole, 0.0))
         return _integration.refine_interval(self, whole + log_share, log_share, lo, hi, p)
+
+    def _extent(self, *p: Real) -> tuple[Real, Real]:
+        """The support, shrunk to a point where the parameters leave no spread."""
+        return self.support(*p)
 
     def _floor(self, x: Real) -> Real:
         """A value that the variable could take, with the same tails as x."""
@@ -206,8 +212,8 @@ class Family(ClosedForms):
 
     def at_level(self, level: Level, *p: Real) -> Real:
         """The quantile at a level, for parameters that are numpy values."""
-        lo, hi = self.support(*p)
-        x = np.clip(self._quantile(level, *p), lo, hi)
+        lo, hi = self._extent(*p)
+        x = np.where(lo == hi, lo, np.clip(self._quantile(level, *p), lo, hi))
         x = np.where(level.log_upper == -math.inf, hi, x)
         x = np.where(level.log_lower == -math.inf, lo, x)
         meaningful = (level.log_lower <= 0) & (level.log_upper <= 0)

@@ -85,8 +85,8 @@ class Categorical(Tabular):
     def _log_tails(self, x: Real, *p: Real) -> tuple[Real, Real]:
         probs, outcomes = _merged(*p)
         count = rank(outcomes, x, inclusive=True)
-        above = np.cumsum(probs[..., ::-1], axis=-1)[..., ::-1]
-        return np.log(entry(np.cumsum(probs, axis=-1), count - 1)), np.log(entry(above, count))
+        above = _running(probs[..., ::-1])[..., ::-1]
+        return np.log(entry(_running(probs), count - 1)), np.log(entry(above, count))
 
     def _log_interval(self, lo: Real, hi: Real, *p: Real) -> Real:
         """Add up aligned blocks of 1, 2, 4, … outcomes, so that nothing is subtracted."""
@@ -103,14 +103,12 @@ class Categorical(Tabular):
     def _quantile(self, level: Level, *p: Real) -> Real:
         probs, outcomes = _merged(*p)
         lower = np.fmax(level.lower * (1 - _TIE), math.ulp(0))
-        first = rank(np.cumsum(probs, axis=-1), lower, inclusive=False)
-        passed = rank(
-            np.cumsum(probs[..., ::-1], axis=-1), level.upper * (1 + _TIE), inclusive=True
-        )
+        first = rank(_running(probs), lower, inclusive=False)
+        passed = rank(_running(probs[..., ::-1]), level.upper * (1 + _TIE), inclusive=True)
         return entry(outcomes, np.where(level.is_low, first, probs.shape[-1] - 1 - passed))
 
     def _sample(self, rng: np.random.Generator, size: Size, probs: Real, outcomes: Real) -> Real:
-        totals = np.cumsum(probs, axis=-1)
+        totals = _running(probs)
         return entry(outcomes, rank(totals, rng.random(size) * totals[..., -1], inclusive=True))
 
     def _mean(self, probs: Real, outcomes: Real) -> Real:
@@ -148,6 +146,11 @@ class Categorical(Tabular):
 def _is_table(probs: Real) -> bool:
     """Whether these are numbers, rather than a sequence that holds tracers."""
     return isinstance(probs, np.ndarray) or all(map(is_number, probs))
+
+
+def _running(probs: np.ndarray) -> np.ndarray:
+    """Running sums, in extended precision so that a million terms do not drift."""
+    return np.cumsum(probs, axis=-1, dtype=np.longdouble).astype(float)
 
 
 def _merged(probs: np.ndarray, outcomes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -40,6 +40,10 @@ class Lognormal(NonNegative):
     def formula_log_sf(self, x: Real, mu: Real, sigma: Real) -> Real:
         return _NORMAL.formula_log_sf(np.log(x), mu, sigma)
 
+    def _extent(self, mu: Real, sigma: Real) -> tuple[Real, Real]:
+        lo, hi = _NORMAL._extent(mu, sigma)
+        return np.exp(lo), np.exp(hi)
+
     def _log_tails(self, x: Real, mu: Real, sigma: Real) -> tuple[Real, Real]:
         return _NORMAL._log_tails(np.log(x), mu, sigma)
 

@@ -7,7 +7,7 @@ import numpy as np
 from provsql_py.families._arrays import LOG_SQRT_2PI, Law, Parameters, Real, plain, quietly, special
 from provsql_py.families._closure import canonical, law
 from provsql_py.families._domains import FINITE, NON_NEGATIVE, Parameter
-from provsql_py.families._integration import legendre
+from provsql_py.families._integration import FALL_NODES, fall_reach, legendre
 from provsql_py.families._kinds import Symmetric
 from provsql_py.families._saddlepoint import deviance
 from provsql_py.families.base import Size
@@ -85,9 +85,9 @@ class Normal(Symmetric):
         """By quadrature around the mode, since the textbook formula cancels in the tails."""
         mode = np.clip(mu, lo, hi)
         slope = (mode - mu) / sigma
-        reach = 90 / (np.abs(slope) + np.hypot(slope, math.sqrt(90)))  # to a fall of e^-45
+        reach = fall_reach(np.abs(slope), 1.0)
         start, end = np.maximum((lo - mode) / sigma, -reach), np.minimum((hi - mode) / sigma, reach)
-        nodes, weights = legendre(56)
+        nodes, weights = legendre(2 * FALL_NODES)
         steps = np.multiply.outer(end - start, nodes) + start[..., None]
         weights = weights * np.exp(-steps * (slope[..., None] + steps / 2))
         weights /= weights.sum(axis=-1, keepdims=True)
