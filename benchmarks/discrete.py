@@ -1,6 +1,6 @@
 """All marginals of published Bayesian networks, through SQL and by pyAgrum's LazyPropagation.
 
-Every timed query has evidence that neither side has seen: new states of new variables. pyAgrum
+Each query observes a new choice of variables in a new case drawn from the network. pyAgrum
 gets the better of a new engine for each query and one engine whose evidence is replaced.
 Ours is the whole statement as a client sees it, with every row fetched.
 """
@@ -17,7 +17,7 @@ import numpy as np  # isort: skip
 import psycopg  # isort: skip
 import pyagrum  # isort: skip
 
-QUERIES = 15
+LEAST_QUERIES = 15
 CASES = 100_000
 MARGINALS = "SELECT variable, state, probability FROM discrete_marginals(%s, %s)"
 
@@ -134,6 +134,7 @@ def main() -> None:
             connection.execute(MARGINALS, (handle, "{}"))
             network = as_pyagrum(model)
             everything = [variable["id"] for variable in model["variables"]]
+            queries = max(LEAST_QUERIES, 1000 // len(everything))
             for load, among, share in [
                 ("15% of leaves", leaves(network), 0.15),
                 ("all leaves", leaves(network), 1.0),
@@ -142,7 +143,7 @@ def main() -> None:
                 count = max(1, round(share * len(among)))
                 cases = [
                     {str(name): case[name] for name in generator.choice(among, count, False)}
-                    for case in simulate(model, network, QUERIES)
+                    for case in simulate(model, network, queries)
                 ]
                 ours, theirs = compare(connection, handle, network, cases)
                 table.faster(f"{name}, {load}", ours, "pyAgrum", theirs, 2 if theirs > 5e-3 else 1)

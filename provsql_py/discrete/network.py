@@ -11,6 +11,8 @@ from provsql_py.errors import ImpossibleEvidence
 
 _SHOWN_EVIDENCE = 300
 
+Columns = tuple[list[str], list[str], list[float]]
+
 
 class Queries(NamedTuple):
     """The variables asked about, and the labels of their states end to end."""
@@ -44,10 +46,8 @@ class Network:
         self.check_total()
         return self._graph.log_probability(observed)
 
-    def marginal_rows(
-        self, evidence: str | None, queries: str | None
-    ) -> list[tuple[str, str, float]]:
-        """A row for each state of each queried variable."""
+    def marginal_columns(self, evidence: str | None, queries: str | None) -> Columns:
+        """The variable, the label and the probability of each state of the queried variables."""
         asked = self._queries(queries)
         beliefs = self._graph.beliefs(asked.variables, self._observed(evidence))
         if beliefs.log_weight == -math.inf:
@@ -57,8 +57,7 @@ class Network:
                 hint="To pass over such cases, keep those whose discrete_log_evidence(model, "
                 "evidence) is above -Infinity.",
             )
-        probabilities = beliefs.probabilities.tolist()
-        return list(zip(asked.variable_column, asked.state_column, probabilities, strict=True))
+        return asked.variable_column, asked.state_column, beliefs.probabilities.tolist()
 
     def posterior_report(self, evidence: str | None, queries: str | None) -> str:
         """The marginals and the probability of the evidence, with the request that gave them."""

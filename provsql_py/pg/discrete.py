@@ -4,7 +4,7 @@ import re
 
 from cachetools import LRUCache
 
-from provsql_py.discrete.network import Network
+from provsql_py.discrete.network import Columns, Network
 from provsql_py.errors import UnknownObject
 from provsql_py.pg import store
 
@@ -50,10 +50,8 @@ def posterior(model: str | None, evidence: str | None, queries: str | None) -> s
     return None if model is None else _network(model).posterior_report(evidence, queries)
 
 
-def marginals(
-    model: str | None, evidence: str | None, queries: str | None
-) -> list[tuple[str, str, float]]:
-    return [] if model is None else _network(model).marginal_rows(evidence, queries)
+def marginals(model: str | None, evidence: str | None, queries: str | None) -> Columns | None:
+    return None if model is None else _network(model).marginal_columns(evidence, queries)
 
 
 def most_probable(model: str | None, evidence: str | None) -> str | None:

@@ -18,11 +18,24 @@ CREATE FUNCTION discrete_posterior(model jsonb, evidence jsonb DEFAULT '{}', que
   CALLS discrete.posterior
   COMMENT 'A report of the exact marginals of the queried variables, and of the probability of the evidence.';
 
+-- PL/Python hands over three arrays in half the time that it takes for their rows.
+CREATE TYPE _discrete_columns AS (variables text[], states text[], probabilities float8[]);
+
+CREATE FUNCTION _discrete_marginals(model jsonb, evidence jsonb, queries jsonb)
+  RETURNS _discrete_columns
+  STABLE CALLED ON NULL INPUT PARALLEL UNSAFE
+  CALLS discrete.marginals
+  COMMENT 'The columns of discrete_marginals.';
+
 CREATE FUNCTION discrete_marginals(model jsonb, evidence jsonb DEFAULT '{}', queries jsonb DEFAULT NULL)
   RETURNS TABLE (variable text, state text, probability float8)
-  STABLE CALLED ON NULL INPUT PARALLEL UNSAFE ROWS 10
-  CALLS discrete.marginals
-  COMMENT 'The exact probability of each state of each queried variable, given the evidence.';
+  LANGUAGE sql STABLE CALLED ON NULL INPUT PARALLEL UNSAFE
+BEGIN ATOMIC
+  SELECT unnest(variables), unnest(states), unnest(probabilities)
+  FROM _discrete_marginals(model, evidence, queries);
+END;
+COMMENT ON FUNCTION discrete_marginals(jsonb, jsonb, jsonb) IS
+  'The exact probability of each state of each queried variable, given the evidence.';
 
 CREATE FUNCTION discrete_map(model jsonb, evidence jsonb DEFAULT '{}') RETURNS jsonb
   STABLE CALLED ON NULL INPUT PARALLEL UNSAFE
