@@ -49,7 +49,7 @@ class ClosedForms:
         """The law of ln X."""
         raise self._no_closed_form("ln")
 
-    def power(self, k: float, *p: Real) -> Law:
+    def power(self, k: float, /, *p: Real) -> Law:
         """The law of X^k."""
         raise self._no_closed_form("this power")
 

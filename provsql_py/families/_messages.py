@@ -76,7 +76,7 @@ class GammaMessage(NamedTuple):
     `log_peak` is log L at count / exposure. With no exposure there is no peak, and it is log L(1).
     """
 
-    count: Real  # type: ignore[assignment]
+    count: Real
     exposure: Real
     log_peak: Real
 
@@ -169,7 +169,7 @@ class BetaMessage(NamedTuple):
 class ParetoMessage(NamedTuple):
     """log L(θ) = log_constant − count · log θ for θ ≥ bound."""
 
-    count: Real  # type: ignore[assignment]
+    count: Real
     bound: Real
     log_constant: Real
 

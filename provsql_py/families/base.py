@@ -130,7 +130,7 @@ class Family(ClosedForms):
         return choose(self.in_support(x, *p) & self.valid(*p), value, -math.inf)
 
     def _log_density(self, x: Real, *p: Real) -> Real:
-        """`formula`, or a form of it that is better conditioned."""
+        """`formula`, or a better conditioned form, with a value for each x, integer or not."""
         return self.formula(x, *p)
 
     # Tails
@@ -287,7 +287,7 @@ class Family(ClosedForms):
     def _variance(self, *p: Real) -> Real:
         raise NotImplementedError
 
-    def _moment(self, k: int, *p: Real) -> Real:
+    def _moment(self, k: int, /, *p: Real) -> Real:
         central = self._central_moments(k, *p)
         if central is None:
             return self._each(lambda *member: _moments.about(self, k, 0.0, member), p)
@@ -299,7 +299,7 @@ class Family(ClosedForms):
             return self._each(lambda *member: _moments.central(self, k, member), p)
         return central[k]
 
-    def _central_moments(self, k: int, *p: Real) -> list[Real] | None:
+    def _central_moments(self, k: int, /, *p: Real) -> list[Real] | None:
         """The central moments of orders 0 to k, if they have a closed form."""
         return None
 

@@ -29,6 +29,9 @@ class DiscreteUniform(Family):
     def formula(self, x: Real, lo: Real, hi: Real) -> Real:
         return -np.log1p(hi - lo)
 
+    def _log_density(self, x: Real, lo: Real, hi: Real) -> Real:
+        return self.formula(x, lo, hi) + np.zeros_like(x)
+
     def _log_tails(self, x: Real, lo: Real, hi: Real) -> tuple[Real, Real]:
         return np.log((x - lo + 1) / (hi - lo + 1)), np.log((hi - x) / (hi - lo + 1))
 

@@ -49,7 +49,7 @@ class Flat(SpecialCase):
         return super().formula(x, lo, hi)
 
     def _log_density(self, x: Real, lo: Real, hi: Real) -> Real:
-        return np.where(lo < hi, self.formula(x, lo, hi), -math.inf)
+        return np.where(lo < hi, self.formula(x, lo, hi) + np.zeros_like(x), -math.inf)
 
 
 FAMILY = Flat()

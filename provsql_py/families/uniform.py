@@ -55,7 +55,7 @@ class Uniform(Family):
         return np.log(b - x) - np.log(b - a)
 
     def _log_density(self, x: Real, a: Real, b: Real) -> Real:
-        return np.where(a < b, 0.0 + self.formula(x, a, b), -math.inf)
+        return np.where(a < b, self.formula(x, a, b) + np.zeros_like(x), -math.inf)
 
     def _quantile(self, level: Level, a: Real, b: Real) -> Real:
         return np.where(level.is_low, a + level.lower * (b - a), b - level.upper * (b - a))
@@ -118,7 +118,7 @@ class _WidthRule(Rule):
         for row in np.flatnonzero(~((reach >= 0) & (reach < math.inf)))[:1]:
             raise impossible("uniform", rows.data[row])
         if rows.groups is None:
-            bound = float(reach.max(initial=0.0))
+            bound: Real = float(reach.max(initial=0.0))
         else:
             bound = np.zeros(rows.n_groups)
             np.maximum.at(bound, rows.groups, reach)

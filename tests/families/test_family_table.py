@@ -218,3 +218,13 @@ def test_check_names_the_function_and_the_argument(name, p):
             broken[slot] = p[slot] * 0 + value
             with pytest.raises(InvalidArgument, match=rf"^{name}: .*{parameter.name} must be"):
                 family.check(*broken)
+
+
+@ordinary
+def test_a_narrow_interval_has_the_mass_of_its_density(name, p):
+    family = families.get(name)
+    x = family.quantile(0.4, *p)
+    end = x + 1e-12
+    expected = family.log_density(x, *p) + (0 if family.discrete else math.log(end - x))
+    assert family.log_interval(x, end, *p) == pytest.approx(expected, rel=1e-11)
+    assert family.log_interval(end, x, *p) == -math.inf
