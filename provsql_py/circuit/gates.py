@@ -15,6 +15,7 @@ gate reduces such a template to one value.
     fitted       str                        evidence    data is the packed posterior
     log_density  Family                     x, parameters        these two have no text form
     log_interval Family                     low, high, parameters: ln P(low <= X <= high)
+    computed     function                   inputs      nor has this: a vector from whole columns
 
 The other gates have only arguments: see `operations.SIGNATURES`.
 """
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
 RANDOM, CONDITIONED, INPUT, PLATE, OBSERVED, NAMED, FITTED = 1, 2, 4, 8, 16, 32, 64
 _FLAGS = {
     "rv": RANDOM,
+    "variable": RANDOM,  # a leaf known by its position: see lowering/joint.py
     "input": RANDOM | INPUT,
     "conditioned": CONDITIONED,
     "plate": PLATE,
@@ -53,10 +55,12 @@ _FLAGS = {
     "named": NAMED,
     "fitted": FITTED,
 }
-_KINDS = {op: signature.result for op, signature in SIGNATURES.items()} | {"array": VECTOR}
+_KINDS = {op: signature.result for op, signature in SIGNATURES.items()}
+_KINDS |= {"array": VECTOR, "computed": VECTOR}
 _CONTINUOUS_LIKE_FIRST = frozenset(("conditioned", "observe", "element"))
 _REFUSES_DENSITY = {"not": "negated", "plus": "an alternative", "mixture": "a condition"}
 
+GATE_BYTES = 400.0
 Number = float | NDArray[np.float64]
 
 
@@ -81,6 +85,7 @@ class Gate:
         "kind",
         "op",
         "rows",
+        "weight",
     )
     op: str
     args: tuple["Gate", ...]
@@ -89,6 +94,7 @@ class Gate:
     kind: str
     rows: int
     flags: int
+    weight: float  # roughly its bytes in memory, counting what is shared once for each use
     continuous: bool
 
     @property
@@ -116,15 +122,16 @@ def intern(op: str, args: tuple[Gate, ...], data: Any = None, identity: Any = No
     gate: Gate | None = known() if known else None
     if gate is not None:
         return gate
-    rows, flags, continuous = 0, _FLAGS.get(op, 0), False
-    if op == "value" and type(data) is Column:
-        rows = data.size
+    rows, flags, continuous, weight = 0, _FLAGS.get(op, 0), False, GATE_BYTES
+    if type(data) is Column:
+        rows, weight = data.size if op == "value" else 0, 8.0 * data.size
     elif type(identity) is Ids:
-        rows = identity.size
+        rows, weight = identity.size, 8.0 * identity.size
     for arg in args:
         flags |= arg.flags
         continuous |= arg.continuous
-        if arg.rows != rows and arg.rows:
+        weight += arg.weight
+        if arg.rows != rows and arg.rows and op != "computed":
             if rows:
                 raise MalformedValue("the columns of a plate differ in length")
             rows = arg.rows
@@ -138,6 +145,7 @@ def intern(op: str, args: tuple[Gate, ...], data: Any = None, identity: Any = No
     gate.op, gate.args, gate.data, gate.identity = op, args, data, identity
     gate.kind = args[0].kind if op in ("plate", "conditioned") else _KINDS.get(op, NUMBER)
     gate.rows, gate.flags, gate.continuous = 0 if op == "plate" else rows, flags, continuous
+    gate.weight = weight
     _interned[key] = KeyedRef(gate, _forget, key)
     return gate
 

@@ -101,6 +101,10 @@ class Solution:
         """The roots, with the same joint law under the prior of their leaves and `draw`."""
         return list(roots)
 
+    def marginals(self, roots: Sequence[Gate]) -> list[Gate]:
+        """Like `rewrite`, but only each row of each root, by itself, need have its law."""
+        return self.rewrite(roots)
+
     def points(self) -> Draws:
         """The fixed, possibly weighted, draws or nodes that every summary uses."""
         raise NotImplementedError

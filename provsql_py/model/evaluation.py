@@ -47,6 +47,8 @@ def compute(gate: Gate, args: Sequence[Any]) -> Any:
         return _across_rows(gate.data.op, gate.data.rows, np.asarray(args[0]))
     if op == "vector":
         return np.stack(np.broadcast_arrays(*args), axis=-1)
+    if op == "computed":
+        return gate.data(*map(np.atleast_2d, args))[:, None, :]
     if op == "element":
         return _element(np.asarray(args[0]), np.asarray(args[1]))
     if op in ("named", "fitted"):

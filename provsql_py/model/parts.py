@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,7 @@ class Model:
 
     def __init__(self, terms: Sequence[Term]) -> None:
         self.terms = terms
+        self.derived: dict[object, Any] = {}  # what several methods build from it, built once
 
     @cached_property
     def latents(self) -> list[Gate]:

@@ -1,0 +1,1 @@
+"""From a model to the target of a sampler: coordinates, a traced density, and the way back."""

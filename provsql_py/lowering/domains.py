@@ -1,0 +1,93 @@
+"""An unobserved variable whose parameter leaves its domain is an error, not a likelihood of zero."""
+
+import numpy as np
+
+from provsql_py import families
+from provsql_py.circuit import gates, laws
+from provsql_py.circuit.gates import Gate
+from provsql_py.circuit.walking import is_random, leaves, walk
+from provsql_py.errors import InvalidArgument
+from provsql_py.model.parts import Model
+from provsql_py.model.simulation import NEGLIGIBLE, Simulation
+from provsql_py.model.substitution import Substitution
+
+_DRAWS, _FEWEST_DRAWS, _NUMBERS = 10_000, 50, 1_000_000
+_PARTIAL = ("ln", "sqrt", "logit", "pow")
+_STAND_IN_WIDTH = 1000.0
+
+
+def is_proper(leaf: Gate) -> bool:
+    """Whether a leaf's law integrates to 1."""
+    return leaf.data.proper(*(g.number if g.op == "value" else np.nan for g in leaf.args))  # type: ignore[no-any-return]
+
+
+def _plainly_valid(leaf: Gate) -> bool:
+    """Parameters that are sums and products have no NaN, and known signs settle most domains."""
+    for (_, domain, is_vector), parameter in zip(leaf.data.parameters, leaf.args, strict=True):
+        if not is_random(parameter):
+            continue
+        if is_vector or leaf.data.constraint or domain.integer:
+            return False
+        if domain.hi < np.inf:
+            is_share = parameter.op == "rv" and parameter.data.name == "beta"
+            if not (is_share or parameter.op in ("sigmoid", "normal_cdf")):
+                return False
+        elif domain.lo == 0 and not laws.is_nonnegative(parameter):
+            return False
+    return True
+
+
+def check_domains(model: Model) -> None:
+    """Raise if that happens in more than a negligible share of the prior that the conditions allow."""
+    arithmetic = walk([arg for leaf in model.latents for arg in leaf.args], is_random)
+    has_holes = any(
+        gate.op in _PARTIAL and (gate.op == "logit" or not laws.is_nonnegative(gate.args[0]))
+        for gate in arithmetic
+    )
+    doubtful = [leaf for leaf in model.latents if has_holes or not _plainly_valid(leaf)]
+    if not doubtful:
+        return
+    laws_by_gate = {_invalidity(leaf): leaf for leaf in doubtful if any(map(is_random, leaf.args))}
+    conditions = [term.total() for term in model.terms if term.condition]
+    roots = [gates.make("add", gates.NOUGHT, *conditions), *laws_by_gate]
+    improper = [leaf for leaf in leaves(roots) if not is_proper(leaf)]
+    simulation = Simulation(
+        Substitution([(leaf, _stand_in(leaf)) for leaf in improper]).apply(roots)
+    )
+    count = min(_DRAWS, max(_FEWEST_DRAWS, _NUMBERS // simulation.cost))
+    allowed, *faults = simulation.run(count, np.random.default_rng(0))
+    counted = allowed[:, 0] != -np.inf
+    for leaf, fault in zip(laws_by_gate.values(), faults, strict=True):
+        if (fault[counted, 0] > 0).sum() > max(1, NEGLIGIBLE * counted.sum()):
+            raise InvalidArgument(
+                f"a random parameter of {leaf.data.name} takes values outside the family's domain",
+                hint="Give the parameter a law with the right support, or use truncated().",
+            )
+
+
+def _invalidity(leaf: Gate) -> Gate:
+    """A gate that is 1 at the draws where some row of a leaf has an invalid parameter."""
+    family = leaf.data
+
+    def faults(*parameters: np.ndarray) -> np.ndarray:
+        overflowed = np.False_
+        for value, (_, domain, is_vector) in zip(parameters, family.parameters, strict=True):
+            if not (is_vector or domain.integer):  # rounding may reach an open end
+                inside = (value >= domain.lo) & (value <= domain.hi)
+                overflowed = overflowed | (inside & ~domain.contains(value))
+        return np.atleast_2d(~(family.valid(*parameters) | overflowed)).any(axis=1, keepdims=True)  # type: ignore[no-any-return]
+
+    return gates.make("element", gates.intern("computed", leaf.args, faults), gates.UNIT)
+
+
+def _stand_in(leaf: Gate) -> Gate:
+    """A wide proper law on the range of a flat one."""
+    low, high = leaf.args[:2]
+    if leaf.data.name.startswith(families.TRUNCATED):
+        low, high = (
+            gates.make("greatest", low, leaf.args[2]),
+            gates.make("least", high, leaf.args[3]),
+        )
+    centre = gates.make("least", gates.make("greatest", gates.NOUGHT, low), high)
+    parameters = centre, gates.value(_STAND_IN_WIDTH)
+    return laws.truncated(families.get("logistic"), parameters, low, high, leaf.identity)

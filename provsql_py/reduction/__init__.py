@@ -1,0 +1,1 @@
+"""Integrating variables out of a model, and recovering them for readouts."""
