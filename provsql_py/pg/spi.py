@@ -52,7 +52,7 @@ class _Backend(runtime.Host):
             self._statement, self._warned = statement, set()
         if message not in self._warned:
             self._warned.add(message)
-            plpy.warning(message, **({"hint": hint} if hint else {}))
+            plpy.warning(message, schema_name="provsql", **({"hint": hint} if hint else {}))
 
 
 runtime.host = _Backend()
