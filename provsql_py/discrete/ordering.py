@@ -16,8 +16,8 @@ MAX_ENTRIES = 2**27
 # Visiting this many table entries takes as long as ordering one variable once.
 ENTRIES_PER_PLANNED_VARIABLE = 20_000
 _MAX_DEGREE = MAX_ENTRIES.bit_length()
-_MAX_ATTEMPTS = 40
-_HOPELESS_ATTEMPTS = 6
+_RANDOM_ATTEMPTS = 40
+_PLAIN_ATTEMPTS = 5
 
 Neighbours = dict[int, set[int]]
 Rule = Callable[[int, Neighbours], float]
@@ -26,10 +26,10 @@ Rule = Callable[[int, Neighbours], float]
 class Order(NamedTuple):
     """Variables as they are eliminated, each with its neighbours at that moment.
 
-    The search gives up on an order at its first clique past the limit, so that `eliminated`
-    is then incomplete and `entries` a lower bound.
+    An order is given up at its first clique past the limit, and `entries` is then a lower bound.
     """
 
+    given_up: bool
     entries: int
     eliminated: list[tuple[int, set[int]]]
 
@@ -47,13 +47,10 @@ def find_order(cardinalities: Sequence[int], scopes: Iterable[Sequence[int]], us
     best = _eliminate(cardinalities, neighbours, _fill)
     attempt_cost = ENTRIES_PER_PLANNED_VARIABLE * len(neighbours)
     for attempts, rule in enumerate(_other_rules(cardinalities, neighbours), start=1):
-        if attempts * attempt_cost >= min(best.entries, MAX_ENTRIES) * uses and attempts > 2:
+        spent = attempt_cost * (1 if attempts < _PLAIN_ATTEMPTS else attempts)
+        if attempts >= _PLAIN_ATTEMPTS if best.given_up else spent >= best.entries * uses:
             break
-        if best.entries * uses <= attempt_cost:
-            break
-        if attempts >= (_HOPELESS_ATTEMPTS if best.entries > MAX_ENTRIES else _MAX_ATTEMPTS):
-            break
-        best = min(best, _eliminate(cardinalities, neighbours, rule), key=lambda o: o.entries)
+        best = min(best, _eliminate(cardinalities, neighbours, rule), key=lambda order: order[:2])
     return best
 
 
@@ -86,7 +83,7 @@ def _other_rules(cardinalities: Sequence[int], original: Neighbours) -> Iterator
     yield sweep(_breadth_first(original, far_ends_first).__getitem__)
     yield sweep(lambda variable: variable)
     yield lambda variable, neighbours: 0  # the smallest clique, by the tie-break
-    for seed in range(_MAX_ATTEMPTS):
+    for seed in range(_RANDOM_ATTEMPTS):
         yield perturbed(weighted_fill if seed % 2 else _fill, seed)
 
 
@@ -128,14 +125,14 @@ def _eliminate(cardinalities: Sequence[int], original: Neighbours, rule: Rule) -
             continue
         size = clique_size(variable)
         if size > MAX_ENTRIES:
-            return Order(entries + size, eliminated)
+            return Order(True, entries + size, eliminated)
         entries += size
         del scores[variable]
         eliminated.append((variable, neighbours[variable]))
         for other in _remove(variable, neighbours):
             scores[other] = score(other)
             heapq.heappush(heap, scores[other])
-    return Order(entries, eliminated)
+    return Order(False, entries, eliminated)
 
 
 def _remove(variable: int, neighbours: Neighbours) -> set[int]:

@@ -90,7 +90,7 @@ def _build(task: Task) -> Plan | TooWide:
             if cardinalities[variable] > 1 and variable not in task.observed
         ]
     order = find_order(cardinalities, free_scopes.values(), task.uses)
-    if len(order.eliminated) < len(set(chain.from_iterable(free_scopes.values()))):
+    if order.given_up:
         return TooWide(order.entries)
     tree = JunctionTree(cardinalities, order)
 
