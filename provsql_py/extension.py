@@ -12,6 +12,8 @@ PL/Python function, which sets an error aside and returns NULL, and a public wra
 it. Wrappers that return a gate run once per row, so they are inlined SQL, and the check is a
 constraint on the private function's result domain. The others are PL/pgSQL.
 
+`CALLS module.factory WITH word` calls what `factory("word")` returns. After that, `ON BYTES` passes
+gates in and out as bytes, which PL/Python converts faster than text; values are ASCII.
 An argument of the pseudo-type `target` takes a random variable, an event or untyped text.
 """
 
@@ -24,9 +26,11 @@ from provsql_py import __version__
 from provsql_py.generated_sql import GENERATED
 
 _DECLARATION = re.compile(
-    r"^CREATE FUNCTION (?P<name>\w+|\"\w+\")\((?P<arguments>[^;$]*?)\)\s+RETURNS (?P<result>[^;$]+?)\s+"
+    r"^CREATE FUNCTION (?P<name>\w+|\"\w+\")\((?P<arguments>[^;$]*?)\)\s+"
+    r"RETURNS (?P<result>[^;$]+?)\s+"
     r"(?P<traits>(?:IMMUTABLE|STABLE|VOLATILE) [A-Z0-9 ]+)\s+"
-    r"CALLS (?P<callee>[\w.]+)(?: WITH (?P<bound>\w+))?\s+COMMENT (?P<comment>'(?:[^']|'')*');",
+    r"CALLS (?P<callee>[\w.]+)(?: WITH (?P<bound>\w+))?(?P<bytes> ON BYTES)?\s+"
+    r"COMMENT (?P<comment>'(?:[^']|'')*');",
     re.MULTILINE,
 )
 _ARGUMENT = re.compile(r"(VARIADIC )?(\S+) (.+?)( DEFAULT .+)?")
@@ -97,12 +101,14 @@ def _expand(declaration: re.Match[str]) -> str:
     arguments = _arguments(declaration["arguments"])
     private = "_py_" + name.strip('"')
     inlined, rows = result in _GATE_TYPES, result.startswith(("SETOF", "TABLE"))
+    on_bytes = declaration["bytes"]
+    conversions = dict.fromkeys(_GATE_TYPES if on_bytes else (), "bytea") | {"target": "text"}
     script = _PYTHON.format(
         private=private,
-        types=", ".join("text" if a.type == "target" else a.type for a in arguments),
-        result="_checked_gate" if inlined else result,
+        types=", ".join(conversions.get(a.type, a.type) for a in arguments),
+        result=("_checked_bytes" if on_bytes else "_checked_gate") if inlined else result,
         traits=traits,
-        name=name.strip('"'),
+        name=name.strip('"_'),  # errors name the public function that a private one serves
         callee=declaration["callee"],
         bound=declaration["bound"],
         version=__version__,
@@ -110,8 +116,8 @@ def _expand(declaration: re.Match[str]) -> str:
         otherwise=" or []" if rows else "",
     )
     passed = (
-        f"${position}::pg_catalog.text" if argument.type == "target" else f"${position}"
-        for position, argument in enumerate(arguments, start=1)
+        f"${n}::pg_catalog.{conversions[a.type]}" if a.type in conversions else f"${n}"
+        for n, a in enumerate(arguments, start=1)
     )
     if inlined:
         wrapper = _INLINED

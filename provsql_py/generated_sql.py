@@ -57,7 +57,11 @@ def _constructors() -> Iterator[str]:
             ):
                 signature = f"{spelling}({arguments}{more})"
                 yield _declare(
-                    signature, _RV, traits, f"constructors.{callee} WITH {name}", family.label
+                    signature,
+                    _RV,
+                    traits,
+                    f"constructors.{callee} WITH {name} ON BYTES",
+                    family.label,
                 )
 
 
@@ -69,7 +73,10 @@ def _operators() -> Iterator[str]:
             (_RV, "float8", "number_on_right"),
             ("float8", _RV, "number_on_left"),
         ):
-            signature, callee = f"{name}(x {left}, y {right})", f"expressions.{callee} WITH {op}"
+            signature, callee = (
+                f"{name}(x {left}, y {right})",
+                f"expressions.{callee} WITH {op} ON BYTES",
+            )
             yield _declare(signature, result, "IMMUTABLE STRICT", callee, f"x {symbol} y.")
             yield f"CREATE OPERATOR {symbol} (FUNCTION = {name}, LEFTARG = {left}, RIGHTARG = {right});"
 
@@ -77,12 +84,14 @@ def _operators() -> Iterator[str]:
 def _functions() -> Iterator[str]:
     for op, comment in _FUNCTIONS.items():
         signature = f"{'rv_neg' if op == 'neg' else op}(x {_RV})"
-        yield _declare(signature, _RV, "IMMUTABLE STRICT", f"expressions.unary WITH {op}", comment)
+        yield _declare(
+            signature, _RV, "IMMUTABLE STRICT", f"expressions.unary WITH {op} ON BYTES", comment
+        )
 
 
 def _aggregates() -> Iterator[str]:
     for name, (arguments, comment) in _AGGREGATES.items():
-        for state in ("bigint", "text[]"):
+        for state in ("_checked_bytes", "text[]"):
             yield _declare(
                 f"_finish_{name}(state {state})",
                 arguments.split(",")[0],
@@ -93,7 +102,7 @@ def _aggregates() -> Iterator[str]:
         # The private functions serve directly: a wrapper would cost a call for each row.
         yield (
             f"CREATE AGGREGATE {name}({arguments}) (\n"
-            f"  STYPE = bigint, SFUNC = _py__fold, FINALFUNC = _finish_{name},\n"
+            f"  STYPE = _checked_bytes, SFUNC = _py__fold, FINALFUNC = _finish_{name},\n"
             "  FINALFUNC_MODIFY = READ_WRITE, MSTYPE = text[], MSFUNC = _append,\n"
             f"  MINVFUNC = _drop_first, MFINALFUNC = _finish_{name}, MFINALFUNC_MODIFY = READ_ONLY);\n"
             f"COMMENT ON AGGREGATE {name}({arguments}) IS '{comment}';"

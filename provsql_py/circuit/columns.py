@@ -36,11 +36,11 @@ def number_text(number: float) -> str:
 def read_numbers(texts: list[str]) -> NDArray[np.float64]:
     """Doubles from their texts, with ValueError for anything else."""
     joined = ",".join(texts)
-    if "inf" in joined:  # which JSON lacks
-        return np.array(texts, float)
+    if "n" in joined:  # JSON has no inf, and its null would read as NaN
+        return np.array([text.replace("a", "?") for text in texts], float)
     try:
         return np.fromiter(orjson.loads(f"[{joined}]"), float, len(texts))
-    except TypeError as error:
+    except (TypeError, OverflowError) as error:
         raise ValueError from error
 
 
@@ -91,7 +91,7 @@ class Column:
                 values = read_numbers(payload.split(";"))
         except ValueError:
             raise MalformedValue("a column's numbers cannot be read") from None
-        if len(values) != self.size or np.isnan(values.max()):
+        if len(values) != self.size or (most := values.item(values.argmax())) != most:
             raise MalformedValue(f"a column does not hold the {self.size} numbers it announces")
         return values.astype(float, copy=False)
 
@@ -111,7 +111,7 @@ def pack(payload: bytes) -> str:
 
 def unpack(payload: str) -> bytes:
     """The inverse of `pack`."""
-    if re.fullmatch(storage.TOKEN_PATTERN, payload):
+    if len(payload) == 36 and re.fullmatch(storage.TOKEN_PATTERN, payload):
         kind, body = storage.active.get(payload)
         if kind != storage.COLUMN:
             raise MalformedValue(f"token {payload} names a {kind}, not a column")

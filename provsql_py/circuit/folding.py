@@ -5,19 +5,17 @@ line up, and each place that differs becomes a column.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from itertools import repeat
 from os.path import commonprefix
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from provsql_py.circuit import storage
-from provsql_py.circuit.columns import Column, checked_rows, number_text, publish, read_numbers
-from provsql_py.circuit.identity import IdsCollector
 from provsql_py.circuit.reading import pieces
-from provsql_py.errors import MalformedValue
+from provsql_py.circuit.shapes import Owners, Shape, Varying
+from provsql_py.errors import MalformedValue, WrongState
 from provsql_py.runtime import poll
 
 _CHUNK_BYTES = 250_000
@@ -27,114 +25,82 @@ _IN_TOKEN = re.compile("-[0-9a-f]{4}-")
 _NUMBER, _IDENTITY = "<number>", "<identity>"
 
 
-class _Varying(NamedTuple):
-    """The pieces in one place of some rows: `stub` followed by each of `ends`."""
-
-    stub: str
-    ends: list[str]
-
-    def pieces(self) -> list[str]:
-        return [self.stub + end for end in self.ends]
-
-
-class _Numbers:
-    def __init__(self) -> None:
-        self._chunks: list[NDArray[np.float64]] = []
-        self._column: Column | None = None
-
-    def extend(self, stub: str, labels: list[str]) -> None:
-        try:
-            self._chunks.append(read_numbers(labels))
-        except ValueError:
-            raise MalformedValue("a row is not a well-formed value") from None
-
-    def text(self) -> str:
-        chunks, self._chunks = self._chunks, []
-        values = chunks[0] if len(chunks) == 1 else np.concatenate(chunks)
-        low, high = values.min(), values.max()
-        if low != low:
-            raise MalformedValue("a row holds NaN")
-        if low == high:
-            return number_text(float(low))
-        self._column = publish(values)
-        return self._column.text()
-
-
-class _Shape:
-    """The rows of one shape so far. A place holds its one text until a row differs there."""
-
-    def __init__(self, first: list[str]) -> None:
-        self.places: list[str | _Numbers | IdsCollector] = list(first)
-        self.rows = 0
-
-    def extend(self, first: list[str], varying: dict[int, _Varying], rows: int) -> None:
-        """Add rows that are all like the first, except in the places that vary."""
-        for index, place in enumerate(self.places):
-            if isinstance(place, str):
-                if index not in varying and place == first[index]:
-                    continue
-                held = place
-                place = self.places[index] = IdsCollector() if held[0] == ")" else _Numbers()
-                if self.rows:
-                    place.extend("", [held] * self.rows)
-            place.extend(*(varying.get(index) or ("", [first[index]] * rows)))
-        self.rows = checked_rows(self.rows + rows)
-
-    def template(self) -> str:
-        texts = [
-            place
-            if isinstance(place, str)
-            else place.text()
-            if isinstance(place, _Numbers)
-            else ")" + place.ids().text()
-            for place in self.places
-        ]
-        return ",".join(texts).replace("(,", "(").replace(",)", ")")
-
-
 class Folder:
-    """The state of one aggregate. Append to `rows`, and call `flush` once there are `chunk`."""
+    """Append to `rows`, and call `flush` once there are `chunk` of them.
 
-    __slots__ = ("_parts", "chunk", "rows", "skipped")
+    The groups of a GROUP BY can share a folder, so that small groups too are folded in full chunks.
+    Then append each row's owner, eight little-endian bytes, to `owners`. Otherwise the owner is 0.
+    """
+
+    __slots__ = ("_interrupted", "_parts", "_shapes", "chunk", "owners", "rows", "skipped")
 
     def __init__(self) -> None:
         self.rows: list[str | None] = []
-        self.chunk = 256
-        self.skipped = 0
-        self._parts: dict[object, _Shape | list[str]] = {}
+        self.owners: list[bytes] = []
+        self.chunk = 64
+        self._interrupted = False
+        self.skipped: dict[int, int] = {}
+        self._shapes: dict[tuple[str, ...], Shape] = {}
+        self._parts: dict[int, list[str | tuple[Shape, slice]]] = {}
 
     def flush(self) -> None:
         """Fold the rows that are waiting."""
+        self._guarded(self._fold_waiting)
+
+    def _guarded(self, work: Callable[[], None]) -> None:
+        """Work that fails halfway has lost rows, perhaps of an owner that outlives the failure."""
+        if self._interrupted:
+            raise WrongState("another aggregate of this query failed while its rows were folded")
+        self._interrupted = True
+        work()
+        self._interrupted = False
+
+    def _fold_waiting(self) -> None:
         waiting, self.rows = self.rows, []
+        owners = np.frombuffer(b"".join(self.owners) or bytes(8 * len(waiting)), "<i8")
+        self.owners = []
         rows = list(filter(None, waiting))
-        self.skipped += len(waiting) - len(rows)
+        if len(rows) < len(waiting):
+            present = np.fromiter(map(bool, waiting), bool, len(waiting))
+            for owner, count in Counter(owners[~present].tolist()).items():
+                self.skipped[owner] = self.skipped.get(owner, 0) + count
+            owners = owners[present]
         if not rows:
             return
         self.chunk = max(16, _CHUNK_BYTES // len(rows[0]))
         head, tails = _behead(rows)
         outlines = tails.encode().translate(None, _NOT_PUNCTUATION).split(b"\n")
-        if len(outlines) != len(rows):
+        if len(outlines) != len(rows) or "\n" in head:
             raise MalformedValue("a row is not a well-formed value")
         if outlines.count(outlines[0]) == len(rows):
-            self._fold(rows, head, tails)
+            self._fold(rows, owners, head, tails)
             return
-        for group in _grouped(outlines, rows):
-            self._fold(group, *_behead(group))
+        for group, its_owners in _grouped(outlines, rows, owners):
+            self._fold(group, its_owners, *_behead(group))
 
-    def parts(self) -> Iterator[tuple[int, str]]:
-        """Each template with its number of rows, in order of first appearance."""
-        self.flush()
-        for part in self._parts.values():
-            poll()
-            if isinstance(part, _Shape):
-                yield part.rows, part.template()
+    def parts(self, owner: int = 0) -> Iterator[tuple[int, str]]:
+        """Each template of an owner, with its number of rows. No row may follow the first call."""
+        if self.rows or self._shapes or self._interrupted:
+            self._guarded(self._close)
+        for part in self._parts.pop(owner, ()):
+            if isinstance(part, str):
+                yield 1, part
             else:
-                yield from ((1, row) for row in part)
+                poll()
+                yield part[1].stop - part[1].start, part[0].template(part[1])
 
-    def _fold(self, rows: list[str], head: str, tails: str) -> None:
+    def _close(self) -> None:
+        self._fold_waiting()
+        shapes, self._shapes = self._shapes, {}
+        for shape in shapes.values():
+            poll()
+            for owner, rows in shape.close():
+                self._parts.setdefault(owner, []).append((shape, rows))
+
+    def _fold(self, rows: list[str], owners: Owners, head: str, tails: str) -> None:
         """Rows with the same brackets and commas, which may still differ in their gates."""
         if len(rows) == 1 and len(rows[0]) > _LONE_BYTES:
-            self._keep(rows)
+            self._keep(rows, owners)
             return
         *shared, stub = pieces(head)
         everything = pieces(tails.replace("\n", ","))
@@ -144,34 +110,37 @@ class Folder:
         for index in range(width):
             column = everything[index::width]
             if column[0] != column[-1] or column.count(column[0]) != len(rows):
-                varying[len(shared) + index] = _Varying("" if index else stub, column)
+                varying[len(shared) + index] = Varying("" if index else stub, column)
         roles = _roles(first)
         mixed = [index for index, column in varying.items() if not _plays(column, roles[index])]
         if not mixed:
-            shape = self._parts.get(key := tuple(roles))
-            if not isinstance(shape, _Shape):
-                shape = self._parts[key] = _Shape(first)
-            shape.extend(first, varying, len(rows))
+            if (key := tuple(roles)) not in self._shapes:
+                self._shapes[key] = Shape(first)
+            self._shapes[key].extend(first, varying, owners)
             return
         signs = [
             map(_role if roles[index] in (_NUMBER, _IDENTITY) else str, varying[index].pieces())
             for index in mixed
         ]
-        for group in _grouped(zip(*signs, strict=True), rows):
+        for group, its_owners in _grouped(zip(*signs, strict=True), rows, owners):
             if len(group) in (1, len(rows)):
-                self._keep(group)
+                self._keep(group, its_owners)
             else:
-                self._fold(group, *_behead(group))
+                self._fold(group, its_owners, *_behead(group))
 
-    def _keep(self, rows: list[str]) -> None:
-        self._parts[len(self._parts)] = rows
+    def _keep(self, rows: list[str], owners: Owners) -> None:
+        for row, owner in zip(rows, owners.tolist(), strict=True):
+            self._parts.setdefault(owner, []).append(row)
 
 
-def _grouped(keys: Iterable[object], rows: list[str]) -> Iterable[list[str]]:
-    groups: dict[object, list[str]] = {}
-    for key, row in zip(keys, rows, strict=True):
-        groups.setdefault(key, []).append(row)
-    return groups.values()
+def _grouped(
+    keys: Iterable[object], rows: list[str], owners: Owners
+) -> Iterator[tuple[list[str], Owners]]:
+    groups: dict[object, list[int]] = {}
+    for place, key in enumerate(keys):
+        groups.setdefault(key, []).append(place)
+    for places in groups.values():
+        yield list(map(rows.__getitem__, places)), owners[places]
 
 
 def _behead(rows: list[str]) -> tuple[str, str]:
@@ -179,12 +148,10 @@ def _behead(rows: list[str]) -> tuple[str, str]:
 
     The head ends with a whole piece, or inside an identity, just before its number.
     """
-    head = commonprefix(rows)
+    head = commonprefix(rows)  # noqa: RUF071, these are no paths
     whole = max(head.rfind(","), head.rfind("(")) + 1
-    stub = head.rfind(")", whole)
-    head = (
-        head.rstrip("0123456789") if 0 <= stub < len(head) - 1 and "|" not in head else head[:whole]
-    )
+    in_identity = 0 <= head.rfind(")", whole) < len(head) - 1 and "|" not in head[whole:]
+    head = head.rstrip("0123456789") if in_identity else head[:whole]
     return head, "\n".join(map(str.removeprefix, rows, repeat(head)))
 
 
@@ -222,7 +189,7 @@ def _roles(row: list[str]) -> list[str]:
     return roles
 
 
-def _plays(column: _Varying, role: str) -> bool:
+def _plays(column: Varying, role: str) -> bool:
     """Whether all of a column that varies has the role of its first piece."""
     stub, ends = column
     joined = f",{','.join(ends)},"

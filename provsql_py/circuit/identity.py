@@ -9,8 +9,9 @@ import os
 import re
 from base64 import b32encode
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from itertools import count, repeat
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -24,7 +25,7 @@ NO_NUMBER = -1
 CONNECTION = "#" + b32encode(os.urandom(10)).decode().lower()[:14] + "."
 serial = count(1)
 
-_RESERVED = re.compile(r"[(),%|*$\x00-\x1f]")
+_RESERVED = re.compile(r"[(),%|*$]|[^ -~]")
 _NUMBER = "(?:0|[1-9][0-9]{0,11})"
 _LAST_NUMBER = re.compile(rf"(.*(?<![0-9]))({_NUMBER})([^0-9]*)")
 _NUMBERS = re.compile(rf"(?:{_NUMBER} )*+")
@@ -39,13 +40,13 @@ def fresh() -> str:
 
 
 def of_name(name: str | None) -> str:
-    """The identity of a named variable. Characters that the text form reserves are escaped."""
+    """The identity of a named variable. Values are ASCII, and reserve some of it: the rest is escaped."""
     if not name:
         raise InvalidArgument("the argument name must not be NULL or empty")
     if len(name) > MAX_NAME_LENGTH:
         raise LimitExceeded(f"the argument name is longer than {MAX_NAME_LENGTH} characters")
     if _RESERVED.search(name):
-        name = _RESERVED.sub(lambda match: f"%{ord(match[0]):02X}", name)
+        name = _RESERVED.sub(lambda match: quote(match[0]), name)
     return "@" + name
 
 
@@ -54,6 +55,7 @@ def name_of(identity: str) -> str | None:
     return unquote(identity[1:]) if identity[0] == "@" else None
 
 
+@lru_cache(maxsize=256)
 def split(identity: str) -> tuple[str, int]:
     """The pattern and the number of an identity."""
     match = _LAST_NUMBER.fullmatch(identity)
@@ -104,7 +106,7 @@ class Ids:
         ids = cls()
         single = codes is None or len(patterns) == 1
         keys = numbers if codes is None or single else join_keys(codes, numbers)
-        rising = bool((keys[1:] > keys[:-1]).all())
+        rising = not np.count_nonzero(keys[1:] <= keys[:-1])
         ids.patterns, ids.size, ids._text = patterns, len(numbers), ""
         if rising and single:
             ids.low, ids.high = int(numbers[0]), int(numbers[-1])
@@ -115,6 +117,16 @@ class Ids:
         ids._numbers = None if counts_up else Column(numbers.astype(float))
         ids._codes = None if codes is None or single else Column(codes.astype(float))
         return ids
+
+    @classmethod
+    def among(
+        cls, patterns: Sequence[str], numbers: NDArray[np.int64], codes: NDArray[np.int64]
+    ) -> "Ids":
+        """Like `of`, keeping only the patterns in use."""
+        if codes.min() == codes.max():
+            return cls.of([patterns[codes[0]]], numbers)
+        used, codes = np.unique(codes, return_inverse=True)
+        return cls.of([patterns[code] for code in used.tolist()], numbers, codes)
 
     @classmethod
     def read(cls, text: str) -> "Ids":
@@ -170,8 +182,7 @@ class Ids:
         """The identities of some rows."""
         if self._codes is None:
             return Ids.of(self.patterns, self.numbers[rows])
-        used, codes = np.unique(self.codes[rows], return_inverse=True)
-        return Ids.of([self.patterns[code] for code in used.tolist()], self.numbers[rows], codes)
+        return Ids.among(self.patterns, self.numbers[rows], self.codes[rows])
 
     def label(self, row: int) -> str:
         """One row's identity."""
@@ -191,7 +202,8 @@ def derive(identity: "str | Ids", rename: Callable[[str], str]) -> "str | Ids":
         return rename(identity)
     collector = IdsCollector()
     collector.extend(")", [rename(label) for label in identity.labels()])
-    return collector.ids()
+    collector.close(slice(None))
+    return collector.ids(slice(None))
 
 
 def join_keys(codes: NDArray[np.int64], numbers: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -210,6 +222,7 @@ class IdsCollector:
         self._patterns: dict[str, int] = {}
         self._codes: list[int | NDArray[np.int64]] = []
         self._numbers: list[NDArray[np.int64]] = []
+        self._listed: list[str] = []
 
     def extend(self, stub: str, ends: list[str]) -> None:
         """Add rows. Each is `stub` and its end, which together spell `)` and an identity."""
@@ -234,14 +247,21 @@ class IdsCollector:
         self._codes.append(rows[:, 0])
         self._numbers.append(rows[:, 1])
 
-    def ids(self) -> Ids:
-        """Everything added so far."""
-        numbers = self._numbers[0] if len(self._numbers) == 1 else np.concatenate(self._numbers)
-        if len(self._patterns) == 1:
-            return Ids.of(list(self._patterns), numbers)
-        chunks = zip(self._codes, self._numbers, strict=True)
-        codes = np.concatenate([np.broadcast_to(code, rows.shape) for code, rows in chunks])
-        return Ids.of(list(self._patterns), numbers, codes)
+    def close(self, order: NDArray[np.intp] | slice) -> None:
+        """Put the rows in their final order. No row may follow."""
+        chunks, numbers = self._codes, self._numbers
+        if len(self._patterns) > 1:
+            spread = map(np.broadcast_to, chunks, map(len, numbers))
+            self._codes = [np.concatenate(list(spread))[order]]
+        self._numbers = [(numbers[0] if len(numbers) == 1 else np.concatenate(numbers))[order]]
+        self._listed = list(self._patterns)
+
+    def ids(self, rows: slice) -> Ids:
+        """Some of the rows, after `close`."""
+        numbers = self._numbers[0][rows]
+        if len(self._listed) == 1:
+            return Ids.of(self._listed, numbers)
+        return Ids.among(self._listed, numbers, np.asarray(self._codes[0])[rows])
 
     def _code(self, pattern: str) -> int:
         return self._patterns.setdefault(pattern, len(self._patterns))

@@ -42,7 +42,7 @@ def parse(text: str, known_tokens: Mapping[str, Gate] | None = None, rows: int =
 
     Tokens are read from storage unless they are known.
     """
-    sources = [_Source(text.strip(), None)]
+    sources = [_Source(text if "(" in text else text.strip(), None)]
     stored: dict[str, Gate | None] = dict(known_tokens) if known_tokens else {}
     count = 0
     while True:

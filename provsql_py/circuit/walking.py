@@ -80,8 +80,9 @@ def take(roots: Sequence[Gate], rows: int | NDArray[np.intp]) -> list[Gate]:
     return [taken.get(root, root) for root in roots]
 
 
-def footprint(roots: Iterable[Gate]) -> int:
+def footprint(root: Gate) -> int:
     """Roughly the bytes that a circuit takes once its columns are loaded."""
-    return sum(
-        400 + 8 * (gate.data.size if gate.op == "array" else gate.rows) for gate in walk(roots)
-    )
+    if root.weight < 2**20:
+        return int(root.weight)
+    sizes = (gate.data.size if gate.op == "array" else gate.rows for gate in walk([root]))
+    return int(sum(gates.GATE_BYTES + 8 * size for size in sizes))

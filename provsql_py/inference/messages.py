@@ -109,7 +109,7 @@ def write(prior: str, fields: Any) -> str:
 def _read(statistics: str, prior: str) -> Any:
     try:
         fields = [float(field) for field in statistics.split(":")[1:]]
-        if np.isfinite(fields).all():
+        if np.isfinite(fields).all() and min(fields[: 1 if prior == "normal" else 2]) >= 0:
             return conjugacy.MESSAGES[prior](*fields)
     except (TypeError, ValueError):
         pass

@@ -19,11 +19,14 @@ from provsql_py.runtime import Settings
 
 CACHE_BYTES = 256 * 2**20
 _LEAST_BYTES = CACHE_BYTES // 128
+_CHEAP_BYTES = 2**17
 _SIMULATION = 1  # the purpose of the generator that runs a question's own leaves
 
 _posteriors: LRUCache[tuple[Gate, Settings, object], tuple[Posterior, int]] = LRUCache(
     CACHE_BYTES, getsizeof=lambda entry: entry[1]
 )
+# Small closed forms, of which a GROUP BY makes thousands, must not push out what was costly.
+_cheap: dict[tuple[Gate, Settings, object], Posterior] = {}
 
 
 def posterior_of(evidence: Gate, settings: Settings) -> Posterior:
@@ -32,17 +35,20 @@ def posterior_of(evidence: Gate, settings: Settings) -> Posterior:
     The key is the evidence itself, so the cache tells nothing to a caller who does not hold it.
     """
     key = evidence, settings, runtime.host.statement() if settings.monte_carlo_seed == -1 else None
-    entry = _posteriors.get(key)
-    if entry is None:
-        posterior = Posterior(evidence, Request(settings))
-        size = 2 * footprint([evidence])
-        size += (
-            8
-            * settings.rv_mc_samples
-            * sum(part.model.index.size for part in posterior.parts if not part.solved)
-        )
-        entry = _posteriors[key] = posterior, min(max(size, _LEAST_BYTES), CACHE_BYTES * 3 // 4)
-    return entry[0]
+    if key in _cheap:
+        return _cheap[key]
+    if key in _posteriors:
+        return _posteriors[key][0]
+    posterior = Posterior(evidence, Request(settings))
+    unsolved = [part.model.index.size for part in posterior.parts if not part.solved]
+    size = 2 * footprint(evidence) + 8 * settings.rv_mc_samples * sum(unsolved)
+    if unsolved or size > _CHEAP_BYTES:
+        _posteriors[key] = posterior, min(max(size, _LEAST_BYTES), CACHE_BYTES * 3 // 4)
+    else:
+        if len(_cheap) >= 16:
+            _cheap.clear()
+        _cheap[key] = posterior
+    return posterior
 
 
 class Simulated(NamedTuple):

@@ -7,13 +7,14 @@ import numpy as np
 from provsql_py.circuit import gates, laws
 from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.identity import name_of
-from provsql_py.circuit.walking import take
+from provsql_py.circuit.walking import is_random, take, walk
 from provsql_py.errors import ImpossibleEvidence, InvalidArgument, ProvsqlError
 from provsql_py.model.censoring import censor
 from provsql_py.model.factors import Factor, Usage, flatten, without_repeats
 from provsql_py.model.observations import Recoveries, observe
+from provsql_py.model.simulation import constant
 from provsql_py.model.substitution import Substitution
-from provsql_py.model.variables import Index, label, width
+from provsql_py.model.variables import Index, group_by, label, width
 
 
 class Term(NamedTuple):
@@ -82,7 +83,9 @@ class Likelihood:
                 log = laws.log_density(x.data, datum, x.args)
             else:
                 log = observe(event, usage, recoveries)
-            self._add(Term(log, weight, width(source), source, statistics))
+            term = Term(log, weight, width(source), source, statistics)
+            for part in (term,) if event is source else _split_by_choice(term):
+                self._add(part)
         if conditions:
             censored, others = censor(list(conditions), usage, recoveries)
             plain = [(laws.log_indicator(event), conditions[event]) for event in others]
@@ -118,6 +121,19 @@ class Likelihood:
                 )
             pinned.append(factor if event is factor.event else Factor(event))
         return pinned
+
+
+def _split_by_choice(term: Term) -> list[Term]:
+    """A leaf that is observed in only some rows leaves a choice by row: make a term for each way."""
+    choices = [
+        np.broadcast_to(constant(gate.args[0]), term.rows)
+        for gate in walk([term.log], lambda gate: gate.rows)
+        if gate.op == "mixture" and not is_random(gate.args[0])
+    ]
+    if not choices:
+        return [term]
+    ways = np.unique(np.stack(choices, axis=1), axis=0, return_inverse=True)[1]
+    return [term.take(rows) for _, rows in group_by(ways.ravel())]
 
 
 def _check_observed_once(observations: list[Gate]) -> None:

@@ -11,76 +11,115 @@ from provsql_py.circuit.reading import parse
 from provsql_py.circuit.writing import stow, write
 from provsql_py.errors import WrongState
 from provsql_py.pg import events, spi
-from provsql_py.pg.values import has_token, load
+from provsql_py.pg.values import has_stored_column, has_token, load
+
+State = bytes | Sequence[str | None] | None
 
 _INLINE_BYTES = 8192
 _STATISTICS_ROWS = 2000
 _SWEEP_SECONDS = 0.1
 _REDUCTIONS = {"sum": "add", "product": "mul", "max": "greatest", "min": "least"}
 
-_folders: dict[int, Folder] = {}
-_failures: dict[int, BaseException] = {}
+
+# Aggregates that start before any has finished, as the groups of a hashed GROUP BY do, share a
+# folder. The first to finish closes it, and any other that still gets rows starts one of its own.
+_shared: tuple[Folder, list[bytes]] | None = None
+_open: dict[bytes, Folder] = {}
+_closed: dict[bytes, Folder] = {}
 _handles = count(1)
 _last_sweep: tuple[float, object, int] = 0.0, None, 0
 
 
-def step(handle: int | None, row: str | None) -> int:
-    """Add a row. A failure waits for the final function: a NULL state would start over."""
-    if handle is None:
-        handle = _start()
-    folder = _folders[handle]
-    folder.rows.append(row)
-    if len(folder.rows) >= folder.chunk:
+def step(handle: bytes | None, row: str | None) -> bytes:
+    """Add a row."""
+    try:
+        folder = _open[handle]  # type: ignore[index]
+    except KeyError:
+        handle, folder = _start(handle)
+    folder.owners.append(handle)  # type: ignore[arg-type]
+    rows = folder.rows
+    rows.append(row)
+    if len(rows) >= folder.chunk:
         try:
             folder.flush()
-        except Exception as failure:
-            _failures.setdefault(handle, failure)
-    return handle
+        except BaseException:
+            _close(folder)
+            raise
+    return handle  # type: ignore[return-value]
 
 
-def step_pair(handle: int | None, first: str | None, second: str | None) -> int:
+def step_pair(handle: bytes | None, first: str | None, second: str | None) -> bytes:
     """Add a row of a two-argument aggregate."""
     return step(handle, None if first is None or second is None else f"vector({first},{second})")
 
 
-def _start() -> int:
-    """A new handle. Aggregates that an error or a LIMIT cut short are dropped with their transaction."""
+def _start(handle: bytes | None) -> tuple[bytes, Folder]:
+    global _shared
+    if handle is not None:
+        if handle not in _closed:
+            raise _not_running()
+        return handle, _open.setdefault(handle, Folder())
+    number = next(_handles)
+    if (_open or _closed) and monotonic() > _last_sweep[0] + _SWEEP_SECONDS:
+        _sweep(number)
+    handle = number.to_bytes(8, "little")
+    folder, members = _shared = _shared or (Folder(), [])
+    members.append(handle)
+    _open[handle] = folder
+    return handle, folder
+
+
+def _close(folder: Folder) -> None:
+    global _shared
+    if _shared and _shared[0] is folder:
+        _closed.update((handle, _open.pop(handle)) for handle in _shared[1] if handle in _open)
+        _shared = None
+
+
+def _sweep(next_number: int) -> None:
+    """Drop what errors and LIMITs left unfinished in earlier transactions."""
     global _last_sweep
-    handle = next(_handles)
-    if _folders and monotonic() > _last_sweep[0] + _SWEEP_SECONDS:
-        _, earlier, oldest_alive = _last_sweep
-        transaction = spi.value("SELECT pg_catalog.date_part('epoch', pg_catalog.now())")
-        if transaction != earlier:
-            for stale in [h for h in _folders if h < oldest_alive]:
-                del _folders[stale]
-                _failures.pop(stale, None)
-        _last_sweep = monotonic(), transaction, handle
-    _folders[handle] = Folder()
-    return handle
+    _, earlier, oldest_alive = _last_sweep
+    transaction = spi.value("SELECT pg_catalog.date_part('epoch', pg_catalog.now())")
+    if transaction != earlier:
+        if _shared:
+            _close(_shared[0])
+        for table in _open, _closed:
+            for stale in [h for h in table if int.from_bytes(h, "little") < oldest_alive]:
+                del table[stale]
+    _last_sweep = monotonic(), transaction, next_number
 
 
-def _take(state: int | Sequence[str | None] | None) -> Folder:
-    """The folder of a handle, or of the array that is the state in a window."""
-    if not isinstance(state, int):
-        folder = Folder()
-        folder.rows = list(state or ())
-        return folder
-    if state in _failures:
-        del _folders[state]
-        raise _failures.pop(state)
-    if state not in _folders:
-        raise WrongState("this is not the state of a running aggregate")
-    return _folders.pop(state)
+def _not_running() -> WrongState:
+    return WrongState("this is not the state of a running aggregate")
 
 
-def finish(name: str) -> Callable[[int | Sequence[str | None] | None], str | None]:
+def _collect(state: State) -> tuple[list[tuple[int, str]], int]:
+    """The templates of a handle, or of a window's array, and the number of NULL rows."""
+    if isinstance(state, bytes):
+        if state in _open:
+            _close(_open[state])
+        folders = [table.pop(state) for table in (_closed, _open) if state in table]
+        owner = int.from_bytes(state, "little")
+        if not folders:
+            raise _not_running()
+    else:
+        folders, owner = [Folder()], 0
+        folders[0].rows += state or ()
+    parts, skipped = [], 0
+    for folder in folders:
+        parts += folder.parts(owner)
+        skipped += folder.skipped.get(owner, 0)
+    return parts, skipped
+
+
+def finish(name: str) -> Callable[[State], str | None]:
     """The final function of the aggregate with this name."""
 
-    def final(state: int | Sequence[str | None] | None) -> str | None:
-        folder = _take(state)
-        parts = list(folder.parts())
+    def final(state: State) -> str | None:
+        parts, skipped = _collect(state)
         if name == "and_agg":
-            return seal("times", parts, [f"skipped({folder.skipped})"] if folder.skipped else [])
+            return seal("times", parts, [f"skipped({skipped})"] if skipped else [])
         if name == "or_agg":
             for rows, template in parts:
                 if "observe(" in template or has_token(template):
@@ -110,7 +149,7 @@ def seal(op: str, parts: Iterable[tuple[int, str]], more: Sequence[str] = ()) ->
 
 
 def _plate(op: str, rows: int, template: str) -> str:
-    if rows == 1 and "|" not in template:
+    if rows == 1:
         return template
     text = f"{op}[{rows}]({template})"
     if op == "times" and rows >= _STATISTICS_ROWS:
@@ -123,4 +162,4 @@ def _plate(op: str, rows: int, template: str) -> str:
 
 def _stowed(text: str) -> str:
     """A value with stored columns becomes one token, so that one look-up vouches for all of it."""
-    return stow(text) if len(text) > _INLINE_BYTES or (has_token(text) and "$" in text) else text
+    return stow(text) if len(text) > _INLINE_BYTES or has_stored_column(text) else text

@@ -13,7 +13,13 @@ from provsql_py.circuit.storage import is_token
 from provsql_py.errors import InvalidArgument
 from provsql_py.pg.values import load, malformed
 
+BRACKET = ord("(")  # every gate has one, and a number has none
 _TRUTH = {"true": "one()", "t": "one()", "false": "zero()", "f": "zero()"}
+
+
+def decoded(value: bytes) -> str:
+    """The text of a value that arrived as bytes."""
+    return value.decode(errors="replace")
 
 
 def literal(text: str, argument: str) -> float | None:

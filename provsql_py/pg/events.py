@@ -11,28 +11,29 @@ from provsql_py.circuit.columns import checked_rows, publish
 from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.identity import Ids
 from provsql_py.circuit.operations import EVENT, NUMBER, SIGNATURES
-from provsql_py.circuit.walking import walk
+from provsql_py.circuit.walking import take, walk
 from provsql_py.circuit.writing import INLINE_BYTES, combine, compact, write
 from provsql_py.errors import InvalidArgument, TypeMismatch, Unsupported
 from provsql_py.pg import arguments
+from provsql_py.pg.arguments import BRACKET
 from provsql_py.pg.values import dump, has_token, load
 
 TRUE, FALSE = "one()", "zero()"
 
 
-def observe(x: str, datum: float) -> str:
+def observe(x: bytes, datum: float) -> bytes:
     """The event that x took this value. Every row comes through here."""
-    if datum - datum or "(" not in x:
-        return f"observe({arguments.operand(x, 'x')},{arguments.finite(datum, 'datum')})"
-    return f"observe({x},{dumps(datum).decode().removesuffix('.0')})"  # `number_text`, inlined
+    if datum - datum or BRACKET not in x:
+        return observe_weighted(arguments.decoded(x), datum, 1.0).encode()
+    return b"observe(%b,%b)" % (x, dumps(datum).removesuffix(b".0"))  # `number_text`, inlined
 
 
 def observe_weighted(x: str, datum: float, weight: float) -> str:
     """An observation whose likelihood is raised to a power."""
     if weight < 0:
         raise InvalidArgument(f"the argument weight must be 0 or more, got {weight}")
-    text = observe(x, datum)
-    return text if weight == 1 else f"{text[:-1]},{arguments.finite(weight, 'weight')})"
+    text = f"observe({arguments.operand(x, 'x')},{arguments.finite(datum, 'datum')}"
+    return f"{text})" if weight == 1 else f"{text},{arguments.finite(weight, 'weight')})"
 
 
 def observe_all(x: str, packed: bytes, size: int) -> str:
@@ -61,7 +62,7 @@ def observe_all(x: str, packed: bytes, size: int) -> str:
     ids = Ids.counting(f"#{digest.hexdigest()[:24]}.*", 1, rows)
     leaf = gates.leaf(law.data, law.args, ids)
     template = gates.intern("observe", (leaf, gates.intern("value", (), column), gates.UNIT))
-    return seal("times", [(rows, write(template))], skipped)
+    return seal("times", [(rows, write(template if rows > 1 else take([template], 0)[0]))], skipped)
 
 
 def spells_event(text: str) -> bool:
@@ -134,7 +135,7 @@ def given(text: str) -> str:
     if text.startswith("eq("):
         x, _, datum = text[3:-1].rpartition(",")
         if ")" not in datum and (number := arguments.literal(datum, "e")) is not None:
-            return observe(x, number)
+            return observe_weighted(x, number, 1.0)
     if "eq(" not in text and not has_token(text):
         return arguments.event(text, "e")
     event = load(text, "e", EVENT)

@@ -7,63 +7,69 @@ import orjson
 
 from provsql_py.circuit import gates
 from provsql_py.circuit.operations import COMPARISONS
-from provsql_py.circuit.writing import INLINE_BYTES, combine, compact, write
+from provsql_py.circuit.writing import INLINE_BYTES, combine, write
 from provsql_py.errors import DivisionByZero, InvalidArgument
 from provsql_py.pg import arguments, events
-from provsql_py.pg.arguments import literal, operand
+from provsql_py.pg.arguments import BRACKET, decoded, literal, operand
 from provsql_py.pg.constructors import as_random
 
 
-def binary(op: str) -> Callable[[str, str], str]:
+def binary(op: str) -> Callable[[bytes, bytes], bytes]:
     """An operator on two random variables."""
+    form = op.encode() + b"(%b,%b)"
 
-    def apply(left: str, right: str) -> str:
-        if "(" not in right:
-            number = literal(right, "y")
-            if number == 0 and op == "div":
-                raise DivisionByZero("division by zero")
-            if number is not None and literal(left, "x") is not None:
-                return _computed(op, left, right)
-            left, right = operand(left, "x"), operand(right, "y")
-        elif "(" not in left:
-            left = operand(left, "x")
-        text = f"{op}({left},{right})"
-        return text if len(text) <= INLINE_BYTES else combine(text, left, right)
+    def apply(left: bytes, right: bytes) -> bytes:
+        if BRACKET in left and BRACKET in right and len(left) + len(right) <= INLINE_BYTES:
+            return form % (left, right)
+        return _operation(op, decoded(left), decoded(right))
 
     return apply
 
 
-def number_on_right(op: str) -> Callable[[str, float], str]:
+def number_on_right(op: str) -> Callable[[bytes, float], bytes]:
     """An operator on a random variable and a double, which saves a call to cast the double."""
-    general = binary(op)
+    form = op.encode() + b"(%b,%b)"
 
-    def apply(left: str, right: float) -> str:
-        if "(" in left and len(left) < INLINE_BYTES and (right or op != "div"):
-            return f"{op}({left},{as_random(right)})"
-        return general(left, as_random(right))
+    def apply(left: bytes, right: float) -> bytes:
+        if BRACKET in left and len(left) <= INLINE_BYTES and (right or op != "div"):
+            return form % (left, as_random(right))
+        return _operation(op, decoded(left), as_random(right).decode())
 
     return apply
 
 
-def number_on_left(op: str) -> Callable[[float, str], str]:
+def number_on_left(op: str) -> Callable[[float, bytes], bytes]:
     """The mirror image of `number_on_right`."""
-    general = binary(op)
+    form = op.encode() + b"(%b,%b)"
 
-    def apply(left: float, right: str) -> str:
-        if "(" in right and len(right) < INLINE_BYTES:
-            return f"{op}({as_random(left)},{right})"
-        return general(as_random(left), right)
+    def apply(left: float, right: bytes) -> bytes:
+        if BRACKET in right and len(right) <= INLINE_BYTES:
+            return form % (as_random(left), right)
+        return _operation(op, as_random(left).decode(), decoded(right))
 
     return apply
 
 
-def unary(op: str) -> Callable[[str], str]:
+def unary(op: str) -> Callable[[bytes], bytes]:
     """A function of one random variable."""
+    form = op.encode() + b"(%b)"
+    return lambda x: (
+        form % x if BRACKET in x and len(x) <= INLINE_BYTES else _operation(op, decoded(x))
+    )
 
-    def apply(x: str) -> str:
-        return compact(f"{op}({x})") if literal(x, "x") is None else _computed(op, x)
 
-    return apply
+def _operation(op: str, *operands: str) -> bytes:
+    """An operation with a literal, a token or a long value among its operands."""
+    numbers = list(map(literal, operands, "xy"))
+    if op == "div" and numbers[1] == 0:
+        raise DivisionByZero("division by zero")
+    if None in numbers:
+        texts = list(map(operand, operands, "xy"))
+        return combine(f"{op}({','.join(texts)})", *texts).encode()
+    result = gates.make(op, *map(gates.value, numbers))
+    if op not in COMPARISONS and result.op != "value":
+        raise InvalidArgument(f"the argument {' or '.join(operands)} is outside the domain")
+    return write(result).encode()
 
 
 def extreme(op: str) -> Callable[[Sequence[str | None]], str | None]:
@@ -102,10 +108,3 @@ def if_then_else(condition: str, first: str, second: str) -> str:
         operand(second, "y"),
     )
     return combine(f"mixture({','.join(parts)})", *parts)
-
-
-def _computed(op: str, *literals: str) -> str:
-    result = gates.make(op, *(gates.value(float(text)) for text in literals))
-    if op not in COMPARISONS and result.op != "value":
-        raise InvalidArgument(f"the argument {' or '.join(literals)} is outside the domain")
-    return write(result)

@@ -32,7 +32,8 @@ def _constructor(build: Callable[..., str], count: int) -> Callable[..., str | N
 
 
 def _flat(tag: str, low: str, high: str) -> str:
-    return constructors.finish(constructors.law_writer("flat")(low, high), tag, (low, high))
+    ends = low.encode(), high.encode()
+    return constructors.finish(constructors.law_writer("flat")(ends), tag, ends).decode()
 
 
 flat = _constructor(_flat, 2)

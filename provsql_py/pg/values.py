@@ -1,6 +1,7 @@
 """From SQL values to gates and back, through a bounded cache that never outlives a rollback."""
 
 import re
+from functools import lru_cache
 
 from cachetools import LRUCache
 
@@ -15,7 +16,9 @@ from provsql_py.pg import store
 
 CACHE_BYTES = 256 * 2**20
 _LEAST_BYTES = CACHE_BYTES // 256
+_SMALL_BYTES = 8192
 _REFERENCES = re.compile(rf"[(,]({storage.TOKEN_PATTERN})(?=[,)])")
+_STORED_COLUMN = re.compile(rf"[:|]{storage.TOKEN_PATTERN}")
 _ANY_TOKEN = re.compile("-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-")
 
 
@@ -31,11 +34,17 @@ storage.active = _CircuitTable()
 _cache: LRUCache[str, tuple[Gate, list[str], int]] = LRUCache(
     CACHE_BYTES, getsizeof=lambda entry: entry[2]
 )
+_parse_small = lru_cache(maxsize=64)(parse)
 
 
 def has_token(text: str) -> bool:
     """Whether a value may refer to the circuit table."""
-    return _ANY_TOKEN.search(text) is not None
+    return "-" in text and _ANY_TOKEN.search(text) is not None
+
+
+def has_stored_column(text: str) -> bool:
+    """Whether a value keeps a column in the circuit table."""
+    return has_token(text) and _STORED_COLUMN.search(text) is not None
 
 
 def load(text: str, argument: str, kind: str | None = None) -> Gate:
@@ -72,6 +81,8 @@ def malformed(text: str, argument: str, kind: str | None, why: str) -> Malformed
 
 
 def _load(text: str) -> Gate:
+    if len(text) <= _SMALL_BYTES and not has_token(text):
+        return _parse_small(text)
     entry = _cache.get(text)
     if entry is not None:
         for token in entry[1]:
@@ -81,11 +92,11 @@ def _load(text: str) -> Gate:
         gate, tokens, size = parse(text), [], 50 * len(text)
     elif storage.is_token(text):
         gate, tokens = parse(text), [text]
-        size = footprint([gate])
+        size = footprint(gate)
     else:
         tokens = list(dict.fromkeys(_REFERENCES.findall(text)))
         known = {token: _load(token) for token in tokens} if len(tokens) <= 4 else None
         gate = parse(text, known)
-        size = footprint([gate])
+        size = footprint(gate)
     _cache[text] = gate, tokens, min(max(size, _LEAST_BYTES), CACHE_BYTES * 3 // 4)
     return gate

@@ -47,4 +47,5 @@ BEGIN
   END CASE;
 END $$;
 
+CREATE DOMAIN _checked_bytes AS bytea CHECK (VALUE IS NOT NULL OR _raise_pending());
 CREATE DOMAIN _checked_gate AS text CHECK (VALUE IS NOT NULL OR _raise_pending());

@@ -23,6 +23,8 @@ BEGIN
         LIKE = text, CATEGORY = %2$L);
       CREATE CAST (%1$s AS text) WITHOUT FUNCTION AS ASSIGNMENT;
       CREATE CAST (text AS %1$s) WITHOUT FUNCTION AS ASSIGNMENT;
+      CREATE CAST (%1$s AS bytea) WITHOUT FUNCTION;
+      CREATE CAST (bytea AS %1$s) WITHOUT FUNCTION;
       CREATE FUNCTION _compare(%1$s, %1$s) RETURNS integer
         LANGUAGE internal IMMUTABLE STRICT PARALLEL SAFE AS 'byteacmp';
       CREATE FUNCTION _hash(%1$s) RETURNS integer

@@ -3,7 +3,7 @@
 
 CREATE FUNCTION as_random(c float8) RETURNS random_variable
   IMMUTABLE STRICT PARALLEL UNSAFE
-  CALLS constructors.as_random
+  CALLS constructors.as_random ON BYTES
   COMMENT 'A constant as a random variable.';
 
 CREATE FUNCTION _as_random(numeric) RETURNS random_variable

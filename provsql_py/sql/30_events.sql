@@ -10,7 +10,7 @@ COMMENT ON FUNCTION gate_zero() IS 'The event that never holds.';
 
 CREATE FUNCTION observe(x random_variable, datum float8) RETURNS event
   IMMUTABLE STRICT PARALLEL UNSAFE
-  CALLS events.observe
+  CALLS events.observe ON BYTES
   COMMENT 'The event that x took this value.';
 
 CREATE FUNCTION observe(x random_variable, datum float8, weight float8) RETURNS event

@@ -1,17 +1,17 @@
 -- The state is a handle to rows that Python folds as they come. A final function gives the handle
 -- up, which a window cannot allow, so windows use the moving form, whose state is an array.
 
-CREATE FUNCTION _fold(handle bigint, x random_variable) RETURNS bigint
+CREATE FUNCTION _fold(handle _checked_bytes, x random_variable) RETURNS _checked_bytes
   VOLATILE CALLED ON NULL INPUT PARALLEL UNSAFE
   CALLS aggregates.step
   COMMENT 'Adds a row to an aggregate.';
 
-CREATE FUNCTION _fold(handle bigint, x event) RETURNS bigint
+CREATE FUNCTION _fold(handle _checked_bytes, x event) RETURNS _checked_bytes
   VOLATILE CALLED ON NULL INPUT PARALLEL UNSAFE
   CALLS aggregates.step
   COMMENT 'Adds a row to an aggregate.';
 
-CREATE FUNCTION _fold(handle bigint, x random_variable, y random_variable) RETURNS bigint
+CREATE FUNCTION _fold(handle _checked_bytes, x random_variable, y random_variable) RETURNS _checked_bytes
   VOLATILE CALLED ON NULL INPUT PARALLEL UNSAFE
   CALLS aggregates.step_pair
   COMMENT 'Adds a row to an aggregate.';
