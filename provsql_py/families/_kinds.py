@@ -27,12 +27,15 @@ class Symmetric(Family):
         return self._standard_formula((x - location) / scale, *shape) - np.log(scale)
 
     def formula_log_cdf(self, x: Real, *p: Real) -> Real:
-        *shape, location, scale = p
-        return self._standard_formula_log_cdf((x - location) / scale, *shape)
+        return self._formula_log_below(x - p[-2], *p)
 
     def formula_log_sf(self, x: Real, *p: Real) -> Real:
-        *shape, location, scale = p
-        return self._standard_formula_log_cdf((location - x) / scale, *shape)
+        return self._formula_log_below(p[-2] - x, *p)
+
+    def _formula_log_below(self, offset: Real, *p: Real) -> Real:
+        if isinstance(offset, float) and offset == 0:  # so that any family can be cut in half
+            return -LOG_2
+        return self._standard_formula_log_cdf(offset / p[-1], *p[:-2])
 
     def affine(self, scale: float, shift: float, *p: Real) -> Law:
         return law(self.name, *p[:-2], scale * p[-2] + shift, abs(scale) * p[-1])

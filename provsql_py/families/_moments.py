@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from provsql_py.errors import InvalidArgument, LimitExceeded
+from provsql_py.errors import Declined, InvalidArgument, LimitExceeded
 from provsql_py.families._arrays import Parameters, Real, everywhere
 from provsql_py.families._domains import show
 from provsql_py.families._integration import expectation
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from provsql_py.families.base import Family
 
 MAX_ORDER = 1000
+_LARGEST = 1e300
+_NEGLIGIBLE = 1e-11
 
 
 def order(k: float) -> int:
@@ -76,7 +78,10 @@ def about(family: "Family", k: int, centre: float, p: Parameters) -> float:
     """E[(X − centre)^k] for one member; NaN where it diverges."""
     if k >= family.tail_index(*p):
         return math.nan
-    return expectation(family, p, lambda x: x - centre, power=k, growth=k)
+    value = expectation(family, p, lambda x: x - centre, power=k, growth=k)
+    if math.isnan(value):
+        raise _beyond_doubles(family, p)
+    return value
 
 
 def central(family: "Family", k: int, p: Parameters) -> float:
@@ -84,7 +89,24 @@ def central(family: "Family", k: int, p: Parameters) -> float:
 
 
 def entropy(family: "Family", p: Parameters) -> float:
-    return -expectation(family, p, lambda x: family._log_density(x, *p)) + 0.0
+    value = 0.0 - expectation(family, p, lambda x: family._log_density(x, *p))
+    if not math.isfinite(value) or not (family.discrete or _is_resolved(family, p)):
+        raise _beyond_doubles(family, p)
+    return value
+
+
+def _is_resolved(family: "Family", p: Parameters) -> bool:
+    """Whether next to no mass overflows, or is rounded onto a pole at an end of the support."""
+    for end, inwards in zip(family.support(*p), (1, -1), strict=True):
+        near = end + inwards * max(abs(np.spacing(end)), 1 / _LARGEST)
+        pole = family.log_density(end, *p) == math.inf
+        if pole and family.log_interval(*sorted((end, near)), *p) > math.log(_NEGLIGIBLE):
+            return False
+    return family.log_interval(-_LARGEST, _LARGEST, *p) > -_NEGLIGIBLE
+
+
+def _beyond_doubles(family: "Family", p: Parameters) -> Declined:
+    return Declined(f"{family.describe(*p)} has mass where doubles cannot follow it")
 
 
 def _times(first: Real, second: Real) -> Real:

@@ -20,6 +20,11 @@ class Cauchy(Symmetric):
     def _standard_formula(self, z: Real) -> Real:
         return -np.log1p(np.square(z)) - math.log(math.pi)
 
+    def _standard_formula_log_cdf(self, z: Real) -> Real:
+        """F = (2/π)·arctan(z + √(1 + z²)), arranged so that nothing cancels for negative z."""
+        half_angle = 1 / (np.sqrt(1 + np.square(z)) + np.abs(z)) + (z + np.abs(z))
+        return np.log(np.arctan(half_angle) * (2 / math.pi))
+
     def _log_density(self, x: Real, mu: Real, scale: Real) -> Real:
         return np.log(scale / math.pi) - 2 * np.log(np.hypot(x - mu, scale))
 

@@ -13,7 +13,7 @@ from provsql_py.families import conjugacy
 
 TRACEABLE = {
     *("add", "subtract", "multiply", "divide", "negative", "equal", "maximum", "minimum"),
-    *("log", "log1p", "exp", "expm1", "sqrt", "square", "absolute", "logaddexp"),
+    *("log", "log1p", "exp", "expm1", "sqrt", "square", "absolute", "logaddexp", "arctan"),
     *("gammaln", "betaln", "xlogy", "xlog1py", "expit", "log_expit", "log_ndtr"),
 }
 
@@ -63,7 +63,8 @@ def test_every_formula_traces(name, p):
         ("normal", (0.0, 1.0), 50.0, 51.0, 50.1),
         ("normal", (0.0, 1.0), -51.0, -50.0, -50.1),
         ("weibull", (1.5, 2.0), -1.0, 3.0, 1.0),
-        ("pareto", (2.0, 3.0), 1.0, 5.0, 3.0),
+        ("pareto", (2.0, 3.0), 2.5, 5.0, 3.0),
+        ("cauchy", (2.0, 3.0), 1e12, math.inf, 2e12),
         ("gamma", (2.0, 3.0), 0.0, math.inf, 1.0),
         ("poisson", (0.001,), 1.0, math.inf, 2.0),
         ("negative_binomial", (10.0, 0.3), 1.5, 6.0, 2.0),
@@ -105,3 +106,10 @@ def test_log_predictives_trace(prior, fields, p):
     assert message.formula_log_predictive(*traced(p)).value == pytest.approx(
         message.update(*p)[1], rel=1e-12
     )
+
+
+def test_a_symmetric_family_cut_at_its_centre_traces():
+    value = families.get("truncated_student_t").formula(
+        2.0, Tracer(3.0), 0.0, Tracer(1.5), 0.0, math.inf
+    )
+    assert value.value == pytest.approx(families.get("half_student_t").log_density(2.0, 3.0, 1.5))

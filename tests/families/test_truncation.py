@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
 from provsql_py import families
-from provsql_py.errors import InvalidArgument
+from provsql_py.errors import Declined, InvalidArgument
 
 INF = math.inf
 
@@ -172,3 +172,11 @@ def test_a_truncated_flat_is_proper_only_with_both_bounds():
 def test_impossible_truncations_are_refused(name, p, message):
     with pytest.raises(InvalidArgument, match=message):
         truncated(name).check(*p)
+
+
+@pytest.mark.parametrize(
+    ("name", "p"), [("gamma", (0.001, 0.001, 0.0, 10.0)), ("pareto", (1.0, 0.001, 2.0, INF))]
+)
+def test_entropy_declines_when_the_mass_lies_beyond_doubles(name, p):
+    with pytest.raises(Declined, match="doubles"):
+        truncated(name).entropy(*p)
