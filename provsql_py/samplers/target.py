@@ -3,12 +3,16 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from provsql_py import tape
+from provsql_py.errors import Declined
 from provsql_py.tape import Batched, Tracer, Value
+
+# The most numbers that a sample may hold.
+MOST_ENTRIES = 100_000_000
 
 
 class Law(Protocol):
@@ -49,7 +53,8 @@ class Target:
     log_likelihood: Value
     #: Points (count, dimension) that follow `log_prior` exactly; None if it is improper.
     draw_prior: Callable[[np.random.Generator, int], np.ndarray] | None = None
-    #: The coordinates that take consecutive integers.
+    #: The coordinates that take consecutive integers. Densities round them, so that samplers see
+    #: a continuous target with the same integral, in which each integer fills a cell of width 1.
     discrete: Sequence[int] = ()
     #: A name per coordinate, for messages.
     names: Sequence[str] = ()
@@ -65,6 +70,16 @@ class Target:
     @cached_property
     def differentiable(self) -> bool:
         return not len(self.discrete) and tape.differentiable(self.density)
+
+    @cached_property
+    def smooth(self) -> bool:
+        """Whether the density has no steps or kinks inside its support."""
+        return not len(self.discrete) and tape.smooth(self.density)
+
+    @cached_property
+    def walled(self) -> bool:
+        """Whether a condition cuts off the support."""
+        return tape.walled(self.density)
 
     @cached_property
     def slopes(self) -> Value:
@@ -83,11 +98,32 @@ class Target:
     @property
     def work(self) -> int:
         """Roughly the arithmetic operations in one evaluation."""
-        return self._parts.work
+        return self._parts.work + 1
+
+    @property
+    def most_draws(self) -> int:
+        return MOST_ENTRIES // self.dimension
+
+    def rounded(self, points: np.ndarray) -> np.ndarray:
+        """The points with whole numbers for their discrete coordinates."""
+        if len(self.discrete):
+            points = points.copy()
+            points[:, self.discrete] = np.rint(points[:, self.discrete])
+        return points
+
+    def smeared(self, generator: np.random.Generator, points: np.ndarray) -> np.ndarray:
+        """The points with their discrete coordinates spread evenly over their cells."""
+        points = self.rounded(points)
+        points[:, self.discrete] += generator.uniform(-0.5, 0.5, (len(points), len(self.discrete)))
+        return points
+
+    def prior_points(self, generator: np.random.Generator, count: int) -> np.ndarray:
+        assert self.draw_prior is not None
+        return self.smeared(generator, self.draw_prior(generator, count))
 
     def log_parts(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log prior and the log likelihood at each of the points (count, dimension)."""
-        prior, likelihood = self._parts(points)
+        prior, likelihood = self._parts(self.rounded(points))
         return _finite_or_zero(prior), _finite_or_zero(likelihood)
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
@@ -107,8 +143,7 @@ def _finite_or_zero(log_values: np.ndarray) -> np.ndarray:
     return np.where(log_values[:, 0] < np.inf, log_values[:, 0], -np.inf)
 
 
-@dataclass(frozen=True)
-class Sample:
+class Sample(NamedTuple):
     """Draws from a target, with what is known of their quality."""
 
     method: str
@@ -128,3 +163,28 @@ class Sample:
     log_evidence_se: float | None = None
     #: 'unbiased', 'estimate', 'unverified' or 'unavailable'.
     evidence_status: str = "unavailable"
+
+
+class Unreliable(Declined):
+    """A sample that failed a diagnostic. Only a forced method uses it, with a warning."""
+
+    def __init__(self, reason: str, sample: Sample) -> None:
+        super().__init__(reason)
+        self.sample = sample
+
+
+class Goal(NamedTuple):
+    """When to stop: at this effective sample size, but not before this many draws."""
+
+    ess: float
+    draws: int = 0
+    #: No other method will be tried, so this one does not give up early.
+    forced: bool = False
+
+    def judge(self, sample: Sample, flaw: str | None) -> Sample:
+        """The sample, unless it has a flaw or too few effective draws."""
+        if flaw is None and sample.ess < self.ess:
+            flaw = f"only {sample.ess:.0f} of {len(sample.points):,} draws are effective"
+        if flaw is not None:
+            raise Unreliable(flaw, sample)
+        return sample

@@ -10,7 +10,7 @@ Nothing here imports numba or scipy until it is needed; `tape.pointwise` is the 
 
 from provsql_py.tape.batched import Batched
 from provsql_py.tape.conditions import guard, where
-from provsql_py.tape.derivative import differentiable, gradient
+from provsql_py.tape.derivative import differentiable, gradient, smooth, walled
 from provsql_py.tape.functions import expit, softplus
 from provsql_py.tape.graph import Graph
 from provsql_py.tape.tracer import Tracer, Value, parameters
@@ -31,7 +31,9 @@ __all__ = [
     "matvec",
     "parameters",
     "segment_sum",
+    "smooth",
     "softplus",
     "total",
+    "walled",
     "where",
 ]

@@ -21,12 +21,18 @@ MEMORY_ENTRIES = 4_000_000
 MOST_DRAWS = 2048
 FEWEST_DRAWS = 4
 
+# glibc hands freed blocks back to the system, to be faulted in again page by page, unless it has
+# seen one this large freed. That would double the time of most evaluations.
+np.empty(2_000_000)
+
 
 class Batched:
     """A program for some traced values. Calling it gives an array (draws, size) for each."""
 
     def __init__(self, values: Sequence[Value]) -> None:
-        self._values = [value.node() if type(value) is Tracer else value for value in values]
+        self._values: list[Any] = [
+            value.node() if type(value) is Tracer else value for value in values
+        ]
         self._sizes = [size_of(value) for value in values]
         outputs = {value for value in self._values if type(value) is Node}
         nodes = schedule(outputs)

@@ -63,6 +63,29 @@ def differentiable(value: Value) -> bool:
     )
 
 
+def smooth(value: Value) -> bool:
+    """Whether the value has no steps or kinks where it is finite, as far as the graph shows."""
+    nodes = schedule([value.node()]) if type(value) is Tracer else []
+    reached = set(nodes[-1:])
+    for node in reversed(nodes):
+        if node in reached:
+            if node.operation in STEPS or node.operation in ("absolute", "maximum"):
+                return False
+            reached.update(node.arguments[1:] if _is_wall(node) else node.arguments)
+    return True
+
+
+def walled(value: Value) -> bool:
+    """Whether some condition makes the value −∞."""
+    return type(value) is Tracer and any(map(_is_wall, schedule([value.node()])))
+
+
+def _is_wall(node: Node) -> bool:
+    return node.operation == "where" and any(
+        type(branch.data) is float and branch.data == -inf for branch in node.arguments[1:]
+    )
+
+
 def gradient(value: Tracer) -> Value:
     """The derivative of a scalar with respect to the parameter vector."""
     graph = value.graph

@@ -194,7 +194,7 @@ def _fewer_squares(node: Node, weights: Constant) -> Any:
             design, [*residual.terms.values(), residual.offset], strict=True
         ):
             column[:] = entries
-        triangle = np.linalg.qr((design * np.sqrt(weights)).T, mode="r")
+        triangle: Any = np.linalg.qr((design * np.sqrt(weights)).T, mode="r")
         terms = {term: constant(triangle[:, place]) for place, term in enumerate(residual.terms)}
         shorter = Tracer(residual.graph, terms, constant(triangle[:, -1]), len(triangle))
         return sign * square(shorter)

@@ -1,0 +1,119 @@
+"""Pareto-smoothed importance sampling from a heavy-tailed proposal fitted to the posterior."""
+
+from collections.abc import Callable
+from math import ceil
+
+import numpy as np
+
+from provsql_py import runtime
+from provsql_py.errors import Declined
+from provsql_py.samplers import mixture, psis, weights
+from provsql_py.samplers.modes import survey
+from provsql_py.samplers.target import Goal, Sample, Target
+
+MOST_ADAPTATIONS = 5
+GOOD_SHARE = 0.5
+# Past 1/2 the weights have no variance, and the estimate's error is itself poorly known.
+STRICT_PARETO_K = 0.55
+
+#: Makes `count` points, and returns them with their log weights.
+Source = Callable[[int], tuple[np.ndarray, np.ndarray]]
+
+
+def sample(target: Target, generator: np.random.Generator, goal: Goal) -> Sample:
+    """Start from the Laplace approximation, and refit it to weighted draws while that helps."""
+    proposal = survey(target, generator).mixture()
+    dimension = target.dimension
+    pilot = 400 + 10 * dimension
+    drawn = _source(target, proposal, generator)(pilot)
+    share = weights.effective_size(drawn[1]) / pilot
+    for attempt in range(MOST_ADAPTATIONS):
+        if share > GOOD_SHARE or share == 0:
+            break
+        if attempt and dimension <= 8:
+            candidate = mixture.fit(generator, drawn[0], psis.smooth(drawn[1])[0])
+        else:
+            candidate = proposal.refitted(drawn[0], psis.smooth(drawn[1])[0], 3.0 * dimension)
+        pilot = min(2 * pilot, 4000 + 10 * dimension)
+        trial = _source(target, candidate, generator)(pilot)
+        trial_share = weights.effective_size(trial[1]) / pilot
+        stalled = trial_share < 1.2 * share
+        if trial_share > share:
+            proposal, drawn, share = candidate, trial, trial_share
+        if (stalled and attempt) or (dimension > 8 and share < least_share(dimension) / 2):
+            break
+    if share < least_share(dimension) and not goal.forced:
+        raise Declined(f"a fitted proposal keeps only {share:.1%} of its draws")
+    return draw_until(goal, target, _source(target, proposal, generator), drawn)
+
+
+def least_share(dimension: int) -> float:
+    """In many dimensions uneven weights also hide regions that no draw has reached."""
+    return 0.1 if dimension <= 8 else 0.25
+
+
+def _source(target: Target, proposal: mixture.Mixture, generator: np.random.Generator) -> Source:
+    def draw(count: int) -> tuple[np.ndarray, np.ndarray]:
+        points = proposal.draw(generator, count)
+        return points, target.log_density(points) - proposal.log_density(points)
+
+    return draw
+
+
+def draw_until(
+    goal: Goal, target: Target, source: Source, drawn: tuple[np.ndarray, np.ndarray]
+) -> Sample:
+    """Add draws until they meet the goal or cannot, and judge them."""
+    points, log_weights = drawn
+    progress = runtime.Progress("importance sampling")
+    most = min(max(goal.draws, ceil(30 * goal.ess), 4000), target.most_draws)
+    batch = max(100, min(2_000_000 // target.dimension, 500_000_000 // target.work))
+    rechecks = 0
+    while True:
+        count = len(points)
+        smoothed, shape = psis.smooth(log_weights)
+        ess = _least_size(points, smoothed)
+        limit = (
+            psis.reliable_k(count) if goal.forced else min(psis.reliable_k(count), STRICT_PARETO_K)
+        )
+        progress(f"{ess:.0f} effective draws of {count:,}")
+        wanted = max(goal.draws, count)
+        if ess < goal.ess:
+            wanted = max(wanted, ceil(1.1 * count * goal.ess / max(ess, 1.0)))
+        elif shape > limit and rechecks < 2:
+            # A bounded tail can look heavy until enough of it is drawn.
+            wanted, rechecks = max(wanted, 2 * count), rechecks + 1
+        if min(wanted, most) <= count:
+            break
+        more = source(min(min(wanted, most) - count, batch))
+        points, log_weights = (
+            np.concatenate([points, more[0]]),
+            np.concatenate([log_weights, more[1]]),
+        )
+    if ess == 0:
+        raise Declined(f"none of {count:,} proposed draws satisfies the evidence")
+    kept = log_weights > -np.inf
+    result = Sample(
+        "importance",
+        points[kept],
+        smoothed[kept],
+        ess,
+        pareto_k=shape if np.isfinite(shape) else None,
+        log_evidence=weights.log_mean_exp(log_weights),
+        log_evidence_se=weights.log_mean_error(log_weights),
+        evidence_status="estimate",
+    )
+    flaw = f"the weights have a heavy tail (Pareto k = {shape:.2f})" if shape > limit else None
+    return goal.judge(result, flaw)
+
+
+def _least_size(points: np.ndarray, log_weights: np.ndarray) -> float:
+    """The least of Kish's size and, for each coordinate, variance / Σ w²·(x − mean)²."""
+    kish = weights.effective_size(log_weights)
+    if kish == 0:
+        return 0.0
+    shares = weights.normalise(log_weights)
+    points, shares = points[shares > 0], shares[shares > 0]
+    squares = (points - shares @ points) ** 2
+    errors = shares**2 @ squares
+    return float(np.min((shares @ squares)[errors > 0] / errors[errors > 0], initial=kish))

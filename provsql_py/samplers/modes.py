@@ -1,0 +1,133 @@
+"""The peaks of a posterior and their Laplace approximations, found from dispersed starts."""
+
+from math import log, pi
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from provsql_py.errors import Declined
+from provsql_py.samplers import propriety
+from provsql_py.samplers.climbing import Climb, Outcome
+from provsql_py.samplers.mixture import Mixture
+from provsql_py.samplers.starts import dispersed
+from provsql_py.samplers.target import Target
+
+MOST_DIMENSIONS = 150
+MOST_DIMENSIONS_WITHOUT_GRADIENT = 40
+MOST_ROUNDS = 6
+# A peak whose Laplace mass is this far below the best, in logs, changes no answer.
+NEGLIGIBLE = 12.0
+
+
+class Mode(NamedTuple):
+    """A peak. Its Laplace approximation has the covariance factor @ factor.T."""
+
+    point: np.ndarray
+    log_density: float
+    factor: np.ndarray
+
+    @property
+    def log_mass(self) -> float:
+        volume = np.linalg.slogdet(self.factor)[1] + len(self.point) / 2 * log(2 * pi)
+        return self.log_density + float(volume)
+
+
+class Survey(NamedTuple):
+    """The peaks that matter, heaviest first."""
+
+    modes: list[Mode]
+    #: False if a search ended above every peak without finding one, or new peaks kept appearing.
+    complete: bool
+
+    def mixture(self) -> Mixture:
+        """A Student t at each peak. Shares are flattened, as Laplace masses may be far off."""
+        return Mixture(
+            np.array([mode.point for mode in self.modes]),
+            np.array([mode.factor for mode in self.modes]),
+            np.array([mode.log_mass for mode in self.modes]) / 2,
+        )
+
+
+_surveys: WeakKeyDictionary[Target, Survey | str] = WeakKeyDictionary()
+
+
+def survey(target: Target, generator: np.random.Generator) -> Survey:
+    """Computed once per target. Declines without a peak, and raises for an improper posterior."""
+    if target not in _surveys:
+        try:
+            _surveys[target] = _search(target, generator)
+        except Declined as declined:
+            _surveys[target] = declined.reason
+    found = _surveys[target]
+    if isinstance(found, str):
+        raise Declined(found)
+    return found
+
+
+def survey_if_any(target: Target, generator: np.random.Generator) -> Survey | None:
+    """For the methods that can do without a peak."""
+    try:
+        return survey(target, generator)
+    except Declined:
+        return None
+
+
+def _search(target: Target, generator: np.random.Generator) -> Survey:
+    if len(target.discrete):
+        raise Declined("discrete variables have no peak to fit")
+    dimension = target.dimension
+    with_gradient = target.differentiable and target.smooth
+    if dimension > (MOST_DIMENSIONS if with_gradient else MOST_DIMENSIONS_WITHOUT_GRADIENT):
+        raise Declined(f"{dimension:,} variables are too many for a Laplace approximation")
+    cost = dimension * (target.work + 10 * dimension)
+    count = 16 if cost < 5_000 else 8 if cost < 200_000 and dimension <= 12 else 4
+    climb = Climb(target, dispersed(target, generator, count))
+    _check_runaways(target, climb)
+    modes = _add_peaks([], climb)
+    if not modes:
+        raise Declined("the posterior has no smooth peak")
+    highest = climb.values.max()
+    starts = propriety.look_around(target, modes[0].point, modes[0].factor)[:count]
+    for _ in range(MOST_ROUNDS):
+        if len(modes) > 1:
+            starts = np.concatenate([starts, dispersed(target, generator, 3 * count)])
+        if len(starts):
+            climb = Climb(target, starts)
+            highest = max(highest, climb.values.max())
+        known, modes = modes, _add_peaks(modes, climb)
+        if {id(mode) for mode in modes} <= {id(mode) for mode in known}:
+            return Survey(modes, highest < max(mode.log_density for mode in modes) + 1.0)
+        starts = starts[:0]
+    return Survey(modes, complete=False)
+
+
+def _add_peaks(modes: list[Mode], climb: Climb) -> list[Mode]:
+    modes = list(modes)
+    for run in np.flatnonzero(climb.outcomes == Outcome.PEAK):
+        point = climb.points[run]
+        if all(np.linalg.norm(np.linalg.solve(m.factor, point - m.point)) > 1 for m in modes):
+            modes.append(Mode(point, float(climb.values[run]), climb.bases[run]))
+    if len(modes) > 1:
+        modes.sort(key=lambda mode: -mode.log_mass)
+        modes = [mode for mode in modes if mode.log_mass > modes[0].log_mass - NEGLIGIBLE]
+    return modes
+
+
+def _check_runaways(target: Target, climb: Climb) -> None:
+    """Raise if a search that found no peak, and did as well as any that did, shows why."""
+    peaks = climb.values[climb.outcomes == Outcome.PEAK]
+    stuck = np.flatnonzero(climb.outcomes == Outcome.STUCK)
+    for run in stuck[np.argsort(-climb.values[stuck])][:2]:
+        point = climb.points[run]
+        in_neck = (climb.widths(run) < 1e-6 * np.abs(point)).any()
+        if climb.values[run] > peaks.max(initial=-np.inf) - 1.0 and not in_neck:
+            rays = np.vstack([propriety.rays_of(climb.bases[run]), point])
+            propriety.check_rays(target, point, rays, climb.widths(run))
+    # In a funnel the density also grows without bound, but the mass in its neck shrinks.
+    collapsed = np.flatnonzero(climb.outcomes == Outcome.COLLAPSED)
+    growing = climb.masses[collapsed] > climb.earlier_masses.max() + 5.0
+    if not len(peaks) and len(collapsed) and growing.all():
+        point = climb.points[collapsed[0]]
+        shrinking = np.where(climb.widths(collapsed[0]) > 1e-6, point, 0.0)
+        raise propriety.improper(target, shrinking, "its density grows without bound")
