@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from provsql_py.discrete.graph import FactorGraph
 
 MAX_VARIABLES = 2**17
-MAX_FACTORS = 2**19
-MAX_WEIGHTS = 2**25
+MAX_ENTRIES = 2**25
+_FACTOR_OVERHEAD = 64
 
 Array = NDArray[np.float64]
 Factors = list[tuple[list[int], Array]]
@@ -35,7 +35,7 @@ class Builder:
         self.supports: list[Array] = []
         self.laws: Factors = []
         self.findings: Factors = []
-        self._weights = 0
+        self.entries = 0  # of all tables kept
         self._graph: FactorGraph | None = None
         self._graph_factors = 0
 
@@ -57,6 +57,12 @@ class Builder:
         from provsql_py.discrete.graph import FactorGraph
 
         return FactorGraph([len(support) for support in self.supports], self.laws + findings)
+
+    def charge(self, entries: int) -> None:
+        """Count entries that will be kept in memory, and decline past the limit."""
+        self.entries += entries
+        if self.entries > MAX_ENTRIES:
+            raise Declined(f"the discrete variables' tables have over {MAX_ENTRIES:,} entries")
 
     def define(self, parents: list[Axis], support: Array, logs: Array, count: int) -> Axis:
         """`count` new variables. `logs` has the parents' axes, then their own, then the rows."""
@@ -102,10 +108,7 @@ class Builder:
         shape = (*(axis.size for axis in scope), len(lists))
         if totals.shape != shape:
             totals = np.broadcast_to(totals, shape)
-        self._weights += totals.size
-        too_many = len(self.laws) + len(self.findings) + len(lists) > MAX_FACTORS
-        if too_many or self._weights > MAX_WEIGHTS:
-            raise Declined("the discrete variables need too many tables, or tables too large")
+        self.charge(totals.size + _FACTOR_OVERHEAD * len(lists))
         return [self.fitted(variables, totals[..., n]) for n, variables in enumerate(lists)]
 
     def fitted(self, variables: list[int], logs: NDArray[Any]) -> tuple[list[int], Array]:

@@ -18,7 +18,7 @@ from provsql_py.circuit import gates
 from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.operations import REDUCTIONS
 from provsql_py.circuit.walking import walk
-from provsql_py.discrete.builder import MAX_VARIABLES, Array, Builder, Factors
+from provsql_py.discrete.builder import MAX_ENTRIES, MAX_VARIABLES, Array, Builder, Factors
 from provsql_py.discrete.gate_tables import (
     MAX_TABLE,
     Axis,
@@ -112,6 +112,7 @@ class Translation:
     def table(self, root: Gate) -> GateTable:
         """A gate's table. Those of templates are large, and are not kept."""
         templates: dict[Gate, GateTable] = {}
+        template_entries = 0
         with np.errstate(all="ignore"):
             for gate in walk([root], lambda gate: gate not in self.tables):
                 runtime.poll()
@@ -122,7 +123,14 @@ class Translation:
                     else table
                     for arg, table in zip(gate.args, args, strict=True)
                 ]
-                (templates if gate.rows else self.tables)[gate] = self._translate(gate, args)
+                table = self._translate(gate, args)
+                if gate.rows:
+                    templates[gate] = table
+                    if (template_entries := template_entries + table.values.size) > MAX_ENTRIES:
+                        raise TooLarge(2 * MAX_TABLE)
+                else:
+                    self.tables[gate] = table
+                    self.builder.charge(table.values.size)
         return (templates if root.rows else self.tables)[root]
 
     def variables_of(self, leaf: Gate) -> NDArray[np.int64]:
@@ -136,6 +144,8 @@ class Translation:
         if gate.op == "rv":
             return self._leaf(gate, args)
         if gate.op == "plate" and varies_by_row(args[0].scope):
+            if gate.data.rows > MAX_VARIABLES:
+                raise Declined(f"an aggregate has more than {MAX_VARIABLES:,} rows")
             reduction = gates.intern(gate.data.op, ())
             table = self._row(args[0], 0)
             for row in range(1, gate.data.rows):

@@ -3,6 +3,8 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
+from weakref import ref
 
 import numpy as np
 
@@ -22,8 +24,14 @@ from provsql_py.model.likelihood import Term
 from provsql_py.model.parts import Model
 from provsql_py.model.simulation import MAX_RESULT_NUMBERS
 
+if TYPE_CHECKING:
+    from provsql_py.discrete.graph import FactorGraph
+
+_LARGE = 2**18
 _MOST_JOINT_STATES = 2**16
 _SMALLEST_PROBABILITY = 1e-290
+
+_latest_large: "ref[Eliminated] | None" = None
 
 
 def solve(model: Model, request: Request) -> "Eliminated":
@@ -57,11 +65,9 @@ class Eliminated(Solution):
         self._request = request
         # Conditions come first, so that impossible evidence is laid to an observation.
         self.terms = sorted(model.terms, key=lambda term: term.condition is None)
-        self.translation, starts = translate(self.terms)
-        self._graph = self.translation.builder.graph()
         log_evidence = self._graph.log_partition()
         if log_evidence == -np.inf:
-            raise self._first_impossible(starts)
+            raise self._first_impossible()
         self.report = Report(
             "elimination",
             True,
@@ -70,6 +76,21 @@ class Eliminated(Solution):
             log_evidence=log_evidence,
             evidence_status="exact",
         )
+
+    @cached_property
+    def translation(self) -> Translation:
+        """Many posteriors stay cached, so only the latest of the large ones keeps its tables."""
+        global _latest_large
+        translation, self._starts = translate(self.terms)
+        if translation.builder.entries > _LARGE:
+            if earlier := _latest_large and _latest_large():
+                del earlier.translation
+            _latest_large = ref(self)
+        return translation
+
+    @property
+    def _graph(self) -> "FactorGraph":
+        return self.translation.builder.graph()
 
     def points(self) -> Draws:
         return self._points
@@ -154,9 +175,9 @@ class Eliminated(Solution):
             raise Declined("the roots need a variable for each row")
         return list(filter(is_quantity, above))
 
-    def _first_impossible(self, starts: list[int]) -> ImpossibleEvidence:
+    def _first_impossible(self) -> ImpossibleEvidence:
         """Name the first row that cannot hold together with all that come before it."""
-        translation, builder = self.translation, self.translation.builder
+        translation, builder, starts = self.translation, self.translation.builder, self._starts
 
         def fails(findings: Factors) -> bool:
             return builder.graph_with(findings).log_partition() == -np.inf

@@ -290,3 +290,11 @@ def test_a_guarded_function_is_used_only_inside_its_domain():
 def test_the_route_says_why_it_declines(latent, reason):
     with pytest.raises(InferenceFailed, match=f"elimination: [^;]*{reason}"):
         ask([], parse(f"observe(cauchy({latent},1)#y,1)"), EXACT).posterior.log_evidence()
+
+
+def test_large_posteriors_that_displace_each_other_keep_their_answers():
+    x = leaf("discrete_uniform", "@x", 1, 300_000)
+    square = make("mul", x, x)
+    for _ in range(2):
+        assert expectation(x, make("le", square, value(100))) == pytest.approx(5.5)
+        assert expectation(x, make("le", square, value(400))) == pytest.approx(10.5)
