@@ -34,6 +34,7 @@ _DECLARATION = re.compile(
     re.MULTILINE,
 )
 _ARGUMENT = re.compile(r"(VARIADIC )?(\S+) (.+?)( DEFAULT .+)?")
+_SOURCES = Path(__file__).with_name("sql")
 _GATE_TYPES = ("random_variable", "event")
 
 _PYTHON = """CREATE FUNCTION {private}({types}) RETURNS {result}
@@ -42,7 +43,7 @@ try:
     return SD[0]({passed})
 except BaseException as error:
     from provsql_py.pg.bridge import recover
-    return recover(error, SD, args, {name!r}, {callee!r}, {bound!r}, {version!r}){otherwise}
+    return recover(error, SD, args, {name!r}, {callee!r}, {bound!r}){otherwise}
 $python$;
 """
 _INLINED = "LANGUAGE sql {traits} RETURN provsql.{call}::provsql.{result}"
@@ -88,10 +89,22 @@ def control_file() -> str:
 
 def install_script() -> str:
     """The SQL that `CREATE EXTENSION provsql_py` runs."""
-    files = sorted(Path(__file__).with_name("sql").glob("*.sql"))
+    files = sorted(_SOURCES.glob("*.sql"))
     source = "\n".join(file.read_text(encoding="utf-8") for file in files)
     for marker, generate in GENERATED.items():
         source = source.replace(marker, "\n".join(generate()))
+    return _assemble(source)
+
+
+def update_scripts(folder: Path = _SOURCES / "updates") -> dict[str, str]:
+    """The scripts of `ALTER EXTENSION provsql_py UPDATE`, from files named `<old>--<new>.sql`."""
+    return {
+        f"provsql_py--{file.name}": _assemble(file.read_text(encoding="utf-8"))
+        for file in folder.glob("*--*.sql")
+    }
+
+
+def _assemble(source: str) -> str:
     return _DECLARATION.sub(_expand, source).replace("@version@", __version__)
 
 
@@ -111,7 +124,6 @@ def _expand(declaration: re.Match[str]) -> str:
         name=name.strip('"_'),  # errors name the public function that a private one serves
         callee=declaration["callee"],
         bound=declaration["bound"],
-        version=__version__,
         passed=", ".join(f"args[{position}]" for position in range(len(arguments))),
         otherwise=" or []" if rows else "",
     )

@@ -1,7 +1,7 @@
 """Columns of numbers, written `$<type><length>:<payload>`, and read only when needed.
 
 The payload is a few numbers joined by `;`, or `=` and little-endian bytes in base64, or the token
-of those bytes in the circuit table.
+of those bytes in the circuit table, or `?` when only the plate's statistics were kept.
 """
 
 import re
@@ -14,9 +14,10 @@ import orjson
 from numpy.typing import NDArray
 
 from provsql_py.circuit import storage
-from provsql_py.errors import LimitExceeded, MalformedValue
+from provsql_py.errors import LimitExceeded, MalformedValue, Unsupported
 
 MAX_ROWS = 100_000_000
+ABSENT = "?"
 _READABLE_ROWS = 8
 _INLINE_BYTES = 4096
 _TYPES = {"d": "<f8", "u": "u1", "h": "<i2", "i": "<i4"}
@@ -84,6 +85,12 @@ class Column:
 
     def _decode(self) -> NDArray[np.float64]:
         payload = self._text.partition(":")[2]
+        if payload == ABSENT:
+            raise Unsupported(
+                "this needs rows that partial_evidence() replaced by their sufficient statistics, "
+                "which serve conjugate posteriors only",
+                hint="Fold the rows with and_agg instead.",
+            )
         try:
             if payload[:1] == "=" or storage.is_token(payload):
                 values = np.frombuffer(unpack(payload), _TYPES[self._text[1]])

@@ -6,7 +6,7 @@ line up, and each place that differs becomes a column.
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import repeat
 from os.path import commonprefix
 
@@ -42,6 +42,17 @@ class Folder:
         self.skipped: dict[int, int] = {}
         self._shapes: dict[tuple[str, ...], Shape] = {}
         self._parts: dict[int, list[str | tuple[Shape, slice]]] = {}
+
+    @classmethod
+    def of(cls, rows: Sequence[str | None]) -> "Folder":
+        """A folder that has been given these rows."""
+        folder, done = cls(), 0
+        while done < len(rows):
+            poll()
+            folder.rows += rows[done : done + folder.chunk]
+            done += folder.chunk
+            folder.flush()
+        return folder
 
     def flush(self) -> None:
         """Fold the rows that are waiting."""

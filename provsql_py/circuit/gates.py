@@ -22,7 +22,7 @@ The other gates have only arguments: see `operations.SIGNATURES`.
 
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
-from weakref import KeyedRef  # type: ignore[attr-defined]
+from weakref import ref
 
 import numpy as np
 from numpy.typing import NDArray
@@ -107,12 +107,19 @@ class Gate:
         return f"<{self.data.name if self.op == 'rv' else self.op} gate, {self.rows} rows>"
 
 
-_interned: dict[tuple[Any, ...], Any] = {}
+class _Entry(ref[Gate]):
+    """A weak reference that knows its key. `WeakValueDictionary` would double a gate's cost."""
+
+    __slots__ = ("key",)
+    key: tuple[Any, ...]
 
 
-def _forget(reference: Any, table: dict[tuple[Any, ...], Any] = _interned) -> None:
-    if table.get(reference.key) is reference:
-        del table[reference.key]
+_interned: dict[tuple[Any, ...], _Entry] = {}
+
+
+def _forget(entry: Any, table: dict[tuple[Any, ...], _Entry] = _interned) -> None:
+    if table.get(entry.key) is entry:
+        del table[entry.key]
 
 
 def intern(op: str, args: tuple[Gate, ...], data: Any = None, identity: Any = None) -> Gate:
@@ -146,7 +153,8 @@ def intern(op: str, args: tuple[Gate, ...], data: Any = None, identity: Any = No
     gate.kind = args[0].kind if op in ("plate", "conditioned") else _KINDS.get(op, NUMBER)
     gate.rows, gate.flags, gate.continuous = 0 if op == "plate" else rows, flags, continuous
     gate.weight = weight
-    _interned[key] = KeyedRef(gate, _forget, key)
+    entry = _interned[key] = _Entry(gate, _forget)
+    entry.key = key
     return gate
 
 

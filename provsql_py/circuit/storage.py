@@ -1,5 +1,8 @@
 """Where large gates and columns are kept. Inside PostgreSQL this is the circuit table."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from provsql_py.errors import UnknownObject
 
 CIRCUIT, COLUMN = "circuit", "column"
@@ -19,6 +22,22 @@ class Storage:
 
 
 active = Storage()
+
+
+class _ReadOnly(Storage):
+    def __init__(self, inner: Storage) -> None:
+        self.get = inner.get  # type: ignore[method-assign]
+
+
+@contextmanager
+def self_contained() -> Iterator[None]:
+    """Store nothing meanwhile, for values that will leave this server or this process."""
+    global active
+    writable, active = active, _ReadOnly(active)
+    try:
+        yield
+    finally:
+        active = writable
 
 
 def is_token(text: str) -> bool:

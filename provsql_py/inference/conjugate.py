@@ -9,12 +9,12 @@ from provsql_py import families
 from provsql_py.circuit import gates, laws
 from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.operations import ORDERINGS
-from provsql_py.errors import Declined, ProvsqlError
+from provsql_py.errors import Declined
 from provsql_py.inference import messages
 from provsql_py.inference.solution import Report, Request, Solution
 from provsql_py.model.censoring import bounds
 from provsql_py.model.factors import impossible
-from provsql_py.model.likelihood import Likelihood, Term
+from provsql_py.model.likelihood import Term
 from provsql_py.model.parts import Model
 from provsql_py.model.substitution import Substitution
 
@@ -56,7 +56,7 @@ def _report(latents: int, observations: float, log_evidence: float) -> Report:
     )
 
 
-class _Belief:
+class Belief:
     """One leaf's prior, and what the terms so far say about each of its rows."""
 
     def __init__(self, leaf: Gate) -> None:
@@ -104,7 +104,7 @@ def solve(model: Model, request: Request) -> Solution:
         from provsql_py.inference import dirichlet
 
         return ClosedForm(*dirichlet.update(model))
-    beliefs = {leaf: _Belief(leaf) for leaf in model.latents}
+    beliefs = {leaf: Belief(leaf) for leaf in model.latents}
     for term in model.terms:
         if condition := term.condition:
             _restrict(beliefs, condition)
@@ -121,7 +121,7 @@ def solve(model: Model, request: Request) -> Solution:
     )
 
 
-def _restrict(beliefs: dict[Gate, _Belief], condition: Gate) -> None:
+def _restrict(beliefs: dict[Gate, Belief], condition: Gate) -> None:
     sides = [side for side in condition.args if side.op != "value"]
     if condition.op not in ORDERINGS or condition.rows or len(sides) > 1 or sides[0] not in beliefs:
         raise Declined("a condition is not a literal bound on one variable")
@@ -129,7 +129,7 @@ def _restrict(beliefs: dict[Gate, _Belief], condition: Gate) -> None:
 
 
 def _add_by_group(
-    beliefs: dict[Gate, _Belief], model: Model, term: Term, slot: messages.Slot
+    beliefs: dict[Gate, Belief], model: Model, term: Term, slot: messages.Slot
 ) -> None:
     positions = model.index.find(slot.leaf.identity)
     assert positions is not None
@@ -144,18 +144,20 @@ def _add_by_group(
             belief.add(messages.message(part, own_slot, belief.prior), len(rows))
 
 
-def statistics(evidence: Gate) -> str:
-    """What a plate can keep so that a conjugate update need not read its rows, or ''."""
-    if evidence.flags & (gates.CONDITIONED | gates.INPUT | gates.NAMED):
-        return ""
-    try:
-        terms = Likelihood(evidence).terms
-        if len(terms) != 1 or terms[0].rows != evidence.data.rows:
-            return ""
-        slot = messages.random_slot(terms[0])
-        prior = _Belief(slot.leaf).prior
-        return (
-            "" if slot.leaf.rows else messages.write(prior, messages.message(terms[0], slot, prior))
-        )
-    except (Declined, ProvsqlError):  # a readout will meet the same error, and report it
-        return ""
+def shortcut(target: Gate, evidence: Gate) -> Gate:
+    """The target with its posterior law, given one plate that observes a new leaf on it per row.
+
+    A GROUP BY asks this once per group, and building a `Posterior` would take most of its time.
+    """
+    observation = evidence.args[0]
+    if evidence.data.op == "times" and observation.op == "observe":
+        leaf, datum, weight = observation.args
+        if leaf.op == "rv" and leaf.rows and leaf.identity.distinct and weight is gates.UNIT:
+            log = laws.log_density(leaf.data, datum, leaf.args)
+            term = Term(log, weight, leaf.rows, observation, evidence.data.statistics)
+            slot = messages.random_slot(term)
+            if slot.leaf is target and not leaf.identity.may_hold(target.identity):
+                belief = Belief(target)
+                belief.add(messages.message(term, slot, belief.prior), term.rows)
+                return belief.posterior()[0]
+    raise Declined("the evidence is not one plain sample on the target")

@@ -7,6 +7,7 @@ import numpy as np
 from provsql_py.circuit import gates, laws
 from provsql_py.circuit.columns import number_text
 from provsql_py.circuit.gates import Gate, Number
+from provsql_py.circuit.walking import leaves
 from provsql_py.errors import Declined, MalformedValue
 from provsql_py.families import conjugacy
 from provsql_py.model.likelihood import Term
@@ -26,6 +27,8 @@ class Slot(NamedTuple):
 def random_slot(term: Term) -> Slot:
     """The slot of an observed or right-censored leaf whose other parameters are literal."""
     log = term.log
+    if term.statistics and (found := leaves([log])):  # the rows need not be read
+        return Slot(-1, found[0], 1.0, 0.0, 1.0)
     if log.op == "log_density" and log.args[0].op == "value":
         parameters = log.args[1:]
     elif log.op == "log_interval" and log.args[0].op == "value" and log.args[1] is gates.INFINITY:
@@ -90,8 +93,11 @@ def message(
     term: Term, slot: Slot, prior: str, groups: Positions | None = None, n_groups: int = 1
 ) -> Any:
     """What a term says about its slot's variable, or about each group's, under such a prior."""
-    if term.statistics.startswith(f"~{prior}:") and groups is None:
-        return _read(term.statistics, prior)
+    if term.statistics:
+        whole = _read(term.statistics, prior)
+        if groups is None:
+            return whole
+        return type(whole)(*(np.bincount(groups[:1], [field], n_groups) for field in whole))
     log = term.log
     rule = conjugacy.rule(log.data.name, slot.place, prior)
     reduce, parameters = rule.message, log.args[1:]
@@ -109,7 +115,11 @@ def write(prior: str, fields: Any) -> str:
 def _read(statistics: str, prior: str) -> Any:
     try:
         fields = [float(field) for field in statistics.split(":")[1:]]
-        if np.isfinite(fields).all() and min(fields[: 1 if prior == "normal" else 2]) >= 0:
+        if (
+            statistics.startswith(f"~{prior}:")
+            and np.isfinite(fields).all()
+            and min(fields[: 1 if prior == "normal" else 2]) >= 0
+        ):
             return conjugacy.MESSAGES[prior](*fields)
     except (TypeError, ValueError):
         pass

@@ -10,7 +10,8 @@ from provsql_py import runtime
 from provsql_py.circuit import gates
 from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.walking import footprint, leaves
-from provsql_py.inference import routes
+from provsql_py.errors import Declined
+from provsql_py.inference import conjugate, routes
 from provsql_py.inference.posterior import Part, Posterior, carriers_of
 from provsql_py.inference.solution import Array, Draws, Request, Solution
 from provsql_py.model.conditioning import lift_conditions, strip_names
@@ -20,6 +21,7 @@ from provsql_py.runtime import Settings
 CACHE_BYTES = 256 * 2**20
 _LEAST_BYTES = CACHE_BYTES // 128
 _CHEAP_BYTES = 2**17
+_UNFORCED = ("auto", "exact")
 _SIMULATION = 1  # the purpose of the generator that runs a question's own leaves
 
 _posteriors: LRUCache[tuple[Gate, Settings, object], tuple[Posterior, int]] = LRUCache(
@@ -69,16 +71,21 @@ class Question:
     def __init__(self, targets: Sequence[Gate], posterior: Posterior) -> None:
         self.posterior = posterior
         self.settings = posterior.request.settings
+        self.gates = list(targets)
+        self.parts: list[Part] = []
+        self.sampled: list[Solution] = []
+        self.unconnected = False
+        if posterior.evidence is gates.ONE and len(targets) == 1 and _is_root(targets[0]):
+            return
         carriers = carriers_of(targets)
         posterior.check_laws(carriers)
         likelihood = posterior.likelihood
         plain = strip_names(targets)
         self.gates = likelihood.recoveries.apply(likelihood.pins.apply(plain))
         untouched = self.gates == plain
-        self.parts: list[Part] = posterior.parts_of(
+        self.parts = posterior.parts_of(
             carriers if self.gates == list(targets) else leaves(self.gates)
         )
-        self.sampled: list[Solution] = []
         for part in self.parts:
             solution = part.solution.for_roots(self.gates)
             self.gates = solution.rewrite(self.gates)
@@ -151,6 +158,10 @@ class Question:
         return values, valid
 
 
+def _is_root(gate: Gate) -> bool:
+    return gate.op == "rv" and not any([arg.flags for arg in gate.args])
+
+
 def gather_evidence(targets: Sequence[Gate], evidence: Gate | None) -> tuple[list[Gate], Gate]:
     """The targets without conditions, and all that they and the evidence are conditioned on."""
     targets, carried = lift_conditions(targets)
@@ -165,6 +176,11 @@ def gather_evidence(targets: Sequence[Gate], evidence: Gate | None) -> tuple[lis
 def ask(targets: Sequence[Gate], evidence: Gate | None, settings: Settings) -> Question:
     """The question of some targets given an evidence, and given whatever they carry."""
     targets, evidence = gather_evidence(targets, evidence)
+    if evidence.op == "plate" and len(targets) == 1 and settings.inference_method in _UNFORCED:
+        try:
+            targets, evidence = [conjugate.shortcut(targets[0], evidence)], gates.ONE
+        except Declined:
+            pass
     question = Question(targets, posterior_of(evidence, settings))
     if question.unconnected:
         runtime.warn(

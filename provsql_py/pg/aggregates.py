@@ -1,10 +1,10 @@
 """Aggregates. The SQL state is a handle to a `Folder` kept here, so a row costs one append."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from itertools import count
-from time import monotonic
 
-from provsql_py.circuit import statistics
+from provsql_py.circuit import identity, statistics, storage
 from provsql_py.circuit.folding import Folder
 from provsql_py.circuit.operations import EVENT
 from provsql_py.circuit.reading import parse
@@ -17,7 +17,6 @@ State = bytes | Sequence[str | None] | None
 
 _INLINE_BYTES = 8192
 _STATISTICS_ROWS = 2000
-_SWEEP_SECONDS = 0.1
 _REDUCTIONS = {"sum": "add", "product": "mul", "max": "greatest", "min": "least"}
 
 
@@ -27,7 +26,7 @@ _shared: tuple[Folder, list[bytes]] | None = None
 _open: dict[bytes, Folder] = {}
 _closed: dict[bytes, Folder] = {}
 _handles = count(1)
-_last_sweep: tuple[float, object, int] = 0.0, None, 0
+_transaction = 0.0
 
 
 def step(handle: bytes | None, row: str | None) -> bytes:
@@ -54,15 +53,18 @@ def step_pair(handle: bytes | None, first: str | None, second: str | None) -> by
 
 
 def _start(handle: bytes | None) -> tuple[bytes, Folder]:
-    global _shared
+    global _shared, _transaction
     if handle is not None:
         if handle not in _closed:
             raise _not_running()
         return handle, _open.setdefault(handle, Folder())
-    number = next(_handles)
-    if (_open or _closed) and monotonic() > _last_sweep[0] + _SWEEP_SECONDS:
-        _sweep(number)
-    handle = number.to_bytes(8, "little")
+    # An error or a LIMIT leaves aggregates unfinished. None outlives its transaction.
+    transaction = spi.value("SELECT pg_catalog.date_part('epoch', pg_catalog.now())")
+    if transaction != _transaction:
+        _transaction, _shared = transaction, None
+        _open.clear()
+        _closed.clear()
+    handle = next(_handles).to_bytes(8, "little")
     folder, members = _shared = _shared or (Folder(), [])
     members.append(handle)
     _open[handle] = folder
@@ -74,20 +76,6 @@ def _close(folder: Folder) -> None:
     if _shared and _shared[0] is folder:
         _closed.update((handle, _open.pop(handle)) for handle in _shared[1] if handle in _open)
         _shared = None
-
-
-def _sweep(next_number: int) -> None:
-    """Drop what errors and LIMITs left unfinished in earlier transactions."""
-    global _last_sweep
-    _, earlier, oldest_alive = _last_sweep
-    transaction = spi.value("SELECT pg_catalog.date_part('epoch', pg_catalog.now())")
-    if transaction != earlier:
-        if _shared:
-            _close(_shared[0])
-        for table in _open, _closed:
-            for stale in [h for h in table if int.from_bytes(h, "little") < oldest_alive]:
-                del table[stale]
-    _last_sweep = monotonic(), transaction, next_number
 
 
 def _not_running() -> WrongState:
@@ -104,8 +92,7 @@ def _collect(state: State) -> tuple[list[tuple[int, str]], int]:
         if not folders:
             raise _not_running()
     else:
-        folders, owner = [Folder()], 0
-        folders[0].rows += state or ()
+        folders, owner = [Folder.of(state or ())], 0
     parts, skipped = [], 0
     for folder in folders:
         parts += folder.parts(owner)
@@ -119,7 +106,7 @@ def finish(name: str) -> Callable[[State], str | None]:
     def final(state: State) -> str | None:
         parts, skipped = _collect(state)
         if name == "and_agg":
-            return seal("times", parts, [f"skipped({skipped})"] if skipped else [])
+            return seal("times", parts, skipped)
         if name == "or_agg":
             for rows, template in parts:
                 if "observe(" in template or has_token(template):
@@ -137,15 +124,37 @@ def finish(name: str) -> Callable[[State], str | None]:
     return final
 
 
-def seal(op: str, parts: Iterable[tuple[int, str]], more: Sequence[str] = ()) -> str:
+def partial_evidence(state: State) -> str:
+    """Like and_agg, but it stores nothing, and leaves out the rows that statistics stand for."""
+    from provsql_py.inference.sufficiency import without_rows
+
+    with storage.self_contained():
+        parts, skipped = _collect(state)
+        texts = [
+            without_rows(f"times[{rows}]({template})") if rows > 1 else template
+            for rows, template in parts
+        ]
+    texts += _skipped(skipped, texts)
+    return f"times({','.join(texts)})" if texts else events.TRUE
+
+
+def seal(op: str, parts: Iterable[tuple[int, str]], skipped: int = 0) -> str:
     """`op` over all rows of all templates, as one value."""
     neutral = {"times": events.TRUE, "plus": events.FALSE}.get(op)
     texts = [_plate(op, rows, template) for rows, template in parts if template != neutral]
-    texts += more
+    texts += _skipped(skipped, texts)
     if not texts:
         assert neutral
         return neutral
     return _stowed(texts[0] if len(texts) == 1 else f"{op}({','.join(texts)})")
+
+
+def _skipped(count: int, beside: list[str]) -> list[str]:
+    """A count of NULL rows, identified by the rows beside it, so that it counts as often as they do."""
+    if not count:
+        return []
+    digest = hashlib.sha256("".join(beside).encode()).hexdigest()[:16]
+    return [f"skipped({count}){'#' + digest if beside else identity.fresh()}"]
 
 
 def _plate(op: str, rows: int, template: str) -> str:
@@ -153,10 +162,9 @@ def _plate(op: str, rows: int, template: str) -> str:
         return template
     text = f"{op}[{rows}]({template})"
     if op == "times" and rows >= _STATISTICS_ROWS:
-        from provsql_py.inference import conjugate
+        from provsql_py.inference import sufficiency
 
-        plate = load(text, "event", EVENT)
-        return text + (conjugate.statistics(plate) if plate.op == "plate" else "")
+        return text + sufficiency.statistics(load(text, "event", EVENT))
     return text
 
 

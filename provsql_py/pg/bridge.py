@@ -4,8 +4,8 @@ An error is set aside here and raised by `provsql._raise_pending()`: see `provsq
 """
 
 import time
-import traceback
 from collections.abc import Callable, Sequence
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -13,7 +13,7 @@ import plpy
 
 from provsql_py import __version__
 from provsql_py.errors import Declined, InferenceFailed, ProvsqlError, WrongState
-from provsql_py.pg.spi import Cancelled
+from provsql_py.pg import spi
 
 _pending: tuple[float, list[str]] | None = None
 
@@ -25,13 +25,12 @@ def recover(
     name: str,
     callee: str,
     bound: str | None,
-    version: str,
 ) -> Any:
     """Called when a SQL function's body fails, which its first call does, being still unbound."""
     global _pending
     if not slot:
         try:
-            slot[0] = _bind(callee, bound, version)
+            slot[0] = _bind(callee, bound)
             return slot[0](*args)
         except BaseException as failure:
             error = failure
@@ -46,13 +45,22 @@ def take_error(statement_start: float) -> list[str] | None:
     return pending[1] if pending and pending[0] >= statement_start - 1e-5 else None
 
 
-def _bind(callee: str, bound: str | None, version: str) -> Any:
+@cache  # once it has passed
+def _check_version() -> None:
+    version = spi.value(
+        "SELECT extversion FROM pg_catalog.pg_extension WHERE extname = 'provsql_py'"
+    )
     if version != __version__:
         raise WrongState(
             f"the Python package provsql_py is version {__version__}, "
             f"but the extension in this database is version {version}",
             hint="Run `provsql-py install`, reconnect, and ALTER EXTENSION provsql_py UPDATE.",
         )
+
+
+def _bind(callee: str, bound: str | None) -> Any:
+    with spi.unless_parallel():
+        _check_version()
     module, function = callee.rsplit(".", 1)
     found = getattr(import_module(f"provsql_py.pg.{module}"), function)
     return found(bound) if bound else found
@@ -65,7 +73,7 @@ def _describe(error: BaseException, name: str) -> list[str]:
         named = error.message.startswith((f"{name}:", f"{name}("))
         message = error.message if named else f"{name}: {error.message}"
         return _printable(error.sqlstate, message, error.detail, error.hint)
-    if isinstance(error, Cancelled):
+    if isinstance(error, spi.Cancelled):
         return _printable("57014", str(error))
     if isinstance(error, plpy.SPIError):
         _, detail, hint, *_ = getattr(error, "spidata", (None, None, None))
@@ -74,6 +82,8 @@ def _describe(error: BaseException, name: str) -> list[str]:
         return _printable("53200", f"{name}: out of memory")
     if isinstance(error, ImportError):
         return _printable("55000", f"{name}: {error}", None, "Run `provsql-py doctor`.")
+    import traceback
+
     plpy.log("".join(traceback.format_exception(error)))
     return _printable(
         "XX000",

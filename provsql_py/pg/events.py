@@ -50,9 +50,9 @@ def observe_all(x: str, packed: bytes, size: int) -> str:
         packed, [("length", ">i4"), ("value", ">f8")], offset=min(20, len(packed))
     )
     data = cells["value"].astype(float)
-    skipped = [f"skipped({size - len(data)})"] if size > len(data) else []
+    skipped = size - len(data)
     if not len(data):
-        return skipped[0] if skipped else TRUE
+        return seal("times", [], skipped)
     for extreme in data.min(), data.max():
         arguments.finite(float(extreme), "data")
     rows = checked_rows(len(data))

@@ -1,6 +1,7 @@
 """Queries from inside the backend, and the engine's host there."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
 from functools import lru_cache
 from typing import Any
 
@@ -32,13 +33,19 @@ def value(sql: str, types: Sequence[str] = (), *args: object) -> Any:
     return next(iter(rows[0].values())) if rows else None
 
 
+def unless_parallel() -> AbstractContextManager[None]:
+    """Gives up on a query that a running parallel plan forbids, as it does any that writes."""
+    return suppress(plpy.spiexceptions.InvalidTransactionState)
+
+
 class _Backend(runtime.Host):
     def __init__(self) -> None:
         self._statement: object = None
         self._warned: set[str] = set()
 
     def check_cancel(self) -> None:
-        run("SELECT 1")
+        with unless_parallel():
+            run("SELECT 1")
 
     def statement(self) -> object:
         return value("SELECT pg_catalog.date_part('epoch', pg_catalog.statement_timestamp())")

@@ -1,11 +1,12 @@
 """The circuit table: content-addressed and append-only.
 
-A token is a hash of what it names, so whoever holds a token may read its gate, and nobody else.
+A token is a keyed hash of what it names. Whoever holds a token may read its gate, and nobody else.
 """
 
-from provsql_py.errors import LimitExceeded, UnknownObject
+from provsql_py.errors import LimitExceeded, UnknownObject, WrongState
 from provsql_py.pg import spi
 
+FORMAT = 1
 MAX_BODY_BYTES = 1_000_000_000
 
 
@@ -13,13 +14,21 @@ def put(kind: str, body: bytes) -> str | None:
     """Store a body and return its token, or None where the transaction cannot write."""
     if len(body) > MAX_BODY_BYTES:
         raise LimitExceeded(f"a gate of {len(body):,} bytes is over the limit of 1 GB")
-    token: str | None = spi.value("SELECT provsql._put_gate($1, $2)", ("text", "bytea"), kind, body)
+    token: str | None = None
+    with spi.unless_parallel():
+        token = spi.value("SELECT provsql._put_gate($1, $2)", ("text", "bytea"), kind, body)
     return token
 
 
 def find(token: str) -> tuple[str, bytes] | None:
     """The kind and the body that a token names."""
-    rows = spi.run("SELECT kind, body FROM provsql._get_gate($1)", ("uuid",), token)
+    rows = spi.run("SELECT * FROM provsql._get_gate($1)", ("uuid",), token)
+    if rows and rows[0]["format"] != FORMAT:
+        raise WrongState(
+            f"the gate of token {token} is stored in format {rows[0]['format']}, "
+            f"and this version reads format {FORMAT}",
+            hint="Upgrade provsql_py.",
+        )
     return (rows[0]["kind"], rows[0]["body"]) if rows else None
 
 

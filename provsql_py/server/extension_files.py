@@ -7,11 +7,12 @@ from provsql_py.server.account import readable_by_all
 
 
 def write_extension(folder: Path) -> None:
-    from provsql_py.extension import control_file, install_script
+    from provsql_py.extension import control_file, install_script, update_scripts
 
     files = {
         "provsql_py.control": control_file(),
         f"provsql_py--{__version__}.sql": install_script(),
+        **update_scripts(),
     }
     with readable_by_all():
         folder.mkdir(parents=True, exist_ok=True)

@@ -22,13 +22,14 @@ BEGIN
 END $$;
 
 CREATE FUNCTION _take_error(statement_start float8) RETURNS text[]
-  LANGUAGE plpython3u VOLATILE STRICT PARALLEL UNSAFE AS $$
+  LANGUAGE plpython3u STABLE STRICT PARALLEL UNSAFE AS $$
 from provsql_py.pg.bridge import take_error
 return take_error(statement_start)
 $$;
 
+-- STABLE, because a VOLATILE function starts a new command, which a parallel plan forbids.
 CREATE FUNCTION _raise_pending() RETURNS boolean
-  LANGUAGE plpgsql VOLATILE PARALLEL UNSAFE AS $$
+  LANGUAGE plpgsql STABLE PARALLEL UNSAFE AS $$
 DECLARE
   error pg_catalog.text[] :=
     provsql._take_error(pg_catalog.date_part('epoch', pg_catalog.statement_timestamp()));

@@ -1,5 +1,5 @@
 -- Casts do not chain, so each numeric type has its own. Whole numbers need no Python: their text
--- is already their value.
+-- is already their value. A cast WITH INOUT would do, but postgres_fdw does not push one down.
 
 CREATE FUNCTION as_random(c float8) RETURNS random_variable
   IMMUTABLE STRICT PARALLEL UNSAFE
@@ -10,13 +10,19 @@ CREATE FUNCTION _as_random(numeric) RETURNS random_variable
   LANGUAGE sql IMMUTABLE STRICT PARALLEL UNSAFE RETURN as_random($1::float8);
 CREATE FUNCTION _as_random(real) RETURNS random_variable
   LANGUAGE sql IMMUTABLE STRICT PARALLEL UNSAFE RETURN as_random($1::float8);
+CREATE FUNCTION _as_random(smallint) RETURNS random_variable
+  LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE RETURN _random_variable_in(int2out($1));
+CREATE FUNCTION _as_random(integer) RETURNS random_variable
+  LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE RETURN _random_variable_in(int4out($1));
+CREATE FUNCTION _as_random(bigint) RETURNS random_variable
+  LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE RETURN _random_variable_in(int8out($1));
 
 CREATE CAST (float8 AS random_variable) WITH FUNCTION as_random AS IMPLICIT;
 CREATE CAST (numeric AS random_variable) WITH FUNCTION _as_random(numeric) AS IMPLICIT;
 CREATE CAST (real AS random_variable) WITH FUNCTION _as_random(real) AS IMPLICIT;
-CREATE CAST (smallint AS random_variable) WITH INOUT AS IMPLICIT;
-CREATE CAST (integer AS random_variable) WITH INOUT AS IMPLICIT;
-CREATE CAST (bigint AS random_variable) WITH INOUT AS IMPLICIT;
+CREATE CAST (smallint AS random_variable) WITH FUNCTION _as_random(smallint) AS IMPLICIT;
+CREATE CAST (integer AS random_variable) WITH FUNCTION _as_random(integer) AS IMPLICIT;
+CREATE CAST (bigint AS random_variable) WITH FUNCTION _as_random(bigint) AS IMPLICIT;
 
 CREATE FUNCTION _as_event(boolean) RETURNS event
   LANGUAGE sql IMMUTABLE PARALLEL SAFE

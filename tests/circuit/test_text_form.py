@@ -127,7 +127,7 @@ def test_malformed_text_is_refused(text):
 VALID = [
     "times[3](observe(normal(normal(0,1)@mu,1)#c.*|2:5!|$d3:2;3;5,$d3:8;10;12.5))~normal:3:1:0:-4",
     "times[2](observe(poisson(gamma(1,1)@|0:1|$d2:0;1|$d2:0;1|=QGEqCkBiKg==)#c.*|1:2,$d2:1;2))",
-    "let(normal(0,1)@mu,times(gt(^0,0),skipped(2),observe(mixture(gt(^0,1),1,0),1,2)))",
+    "let(normal(0,1)@mu,times(gt(^0,0),skipped(2)#s,observe(mixture(gt(^0,1),1,0),1,2)))",
     "observe(categorical(dirichlet(1,2)@t,vector(1,2))#c.1,2)",
 ]
 

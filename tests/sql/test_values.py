@@ -279,7 +279,7 @@ def test_aggregates_that_overlap_in_time_keep_their_own_rows(db):
     """Hashed groups share a folder with each other, and with the aggregate that they feed."""
     rows = db.rows(
         """SELECT g, expected(sum(x)), expected(sum(normal(1, 1))),
-                  expected(sum((SELECT sum(normal(i, 1)) FROM generate_series(1, 2))))
+                  expected(sum((SELECT sum(normal(i + 0 * j, 1)) FROM generate_series(1, 2) j)))
            FROM (SELECT i, i % 3 AS g, CASE WHEN i % 5 > 0 THEN normal(i, 1) END AS x
                  FROM generate_series(1, 600) i) t GROUP BY g ORDER BY g"""
     )
