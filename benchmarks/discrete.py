@@ -2,7 +2,7 @@
 
 Each query observes a new choice of variables in a new case drawn from the network. pyAgrum
 gets the better of a new engine for each query and one engine whose evidence is replaced.
-Ours is the whole statement as a client sees it, with every row fetched.
+Ours is the whole statement as a client sees it through one psycopg cursor, with every row fetched.
 """
 
 import gzip
@@ -67,10 +67,11 @@ def compare(
     names = [network.variable(node).name() for node in sorted(network.nodes())]
     reused = pyagrum.LazyPropagation(network)
     ours, fresh, again, answers = [], [], [], []
-    for evidence in cases:
-        timing = timed(connection, MARGINALS, (handle, json.dumps(evidence)), repeats=1)
-        ours.append(timing.seconds)
-        answers.append([row[2] for row in timing.rows])
+    cursor = connection.cursor()
+    for text in map(json.dumps, cases):
+        seconds, rows = best_of(lambda t=text: cursor.execute(MARGINALS, (handle, t)).fetchall(), 1)
+        ours.append(seconds)
+        answers.append([row[2] for row in rows])
     for evidence, answer in zip(cases, answers, strict=True):
         seconds, _ = best_of(
             lambda e=evidence: their_marginals(pyagrum.LazyPropagation(network), names, e), 1

@@ -9,8 +9,9 @@ from provsql_py import runtime
 from provsql_py.discrete.ordering import Order
 
 ROOT = 0
-# A row of a clique's table is processed without a pause, and scanned once for each draw.
-_MAX_ROW = 1024
+# A large clique merges only so far, to leave smaller ones in which factors are cheap to absorb.
+_ALWAYS_MERGED = 1024
+_MAX_ROW = 16
 _CANDIDATE_HOSTS = 24
 
 
@@ -64,7 +65,8 @@ class JunctionTree:
             rows = math.prod([cardinalities[other] for other in separator])
             for last in waiting.pop(variable, ()):
                 clique = finished_at[last]
-                if len(clique.separator) > len(separator) and clique.size <= rows * _MAX_ROW:
+                is_small = clique.size <= max(_ALWAYS_MERGED, rows * _MAX_ROW)
+                if is_small and len(clique.separator) > len(separator):
                     del finished_at[last]
                     clique.own.insert(0, clique.separator.pop())
                     break
