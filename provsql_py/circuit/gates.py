@@ -101,7 +101,7 @@ class Gate:
     def number(self) -> Number:
         """What a `value` or an `array` gate holds."""
         data = self.data
-        return data if type(data) is float else data.values  # type: ignore[no-any-return]
+        return data if type(data) is float else data.values
 
     def __repr__(self) -> str:
         return f"<{self.data.name if self.op == 'rv' else self.op} gate, {self.rows} rows>"
@@ -118,8 +118,9 @@ _interned: dict[tuple[Any, ...], _Entry] = {}
 
 
 def _forget(entry: Any, table: dict[tuple[Any, ...], _Entry] = _interned) -> None:
-    if table.get(entry.key) is entry:
-        del table[entry.key]
+    key = entry.key
+    if table.get(key) is entry:
+        del table[key]
 
 
 def intern(op: str, args: tuple[Gate, ...], data: Any = None, identity: Any = None) -> Gate:
@@ -214,9 +215,10 @@ def make(op: str, *args: Gate) -> Gate:
         return args[1] if args[0] is ONE else args[2]
     elif op == "conditioned" and args[1] is ONE:
         return args[0]
-    elif op == "element" and args[0].op == "vector" and type(args[1].data) is float:
-        if args[1].data in range(1, len(args[0].args) + 1):
-            return args[0].args[int(args[1].data) - 1]
+    elif op == "element" and args[0].op == "vector" and args[1].op == "value" and not args[1].rows:
+        place = args[1].data
+        if place % 1 == 0 and 1 <= place <= len(args[0].args):
+            return args[0].args[int(place) - 1]
     return intern(op, args)
 
 

@@ -225,8 +225,9 @@ class IdsCollector:
 
     def __init__(self) -> None:
         self._patterns: dict[str, int] = {}
-        self._codes: list[int | NDArray[np.int64]] = []
-        self._numbers: list[NDArray[np.int64]] = []
+        self._codes: list[NDArray[np.int64]] = []
+        self._gathered = bytearray()
+        self._numbers = np.empty(0, np.int64)
         self._listed: list[str] = []
 
     def extend(self, stub: str, ends: list[str]) -> None:
@@ -242,31 +243,28 @@ class IdsCollector:
             digits = " ".join(bare) + " "
             whole = len(digits) + len(ends) * (len(prefix + suffix) - 1) == len("".join(ends))
             if whole and digits.count(" ") == len(ends) and _NUMBERS.fullmatch(digits):
-                self._codes.append(self._code(pattern))
-                self._numbers.append(np.fromstring(digits, np.int64, sep=" "))
+                self._codes.append(np.broadcast_to(self._code(pattern), len(ends)))
+                self._gathered += np.fromstring(digits, np.int64, sep=" ").data
                 return
         places = {end: place for place, end in enumerate(dict.fromkeys(ends))}
         parts = [split((stub + end)[1:]) for end in places]
         table = np.array([(self._code(pattern), number) for pattern, number in parts])
         rows = table[np.fromiter(map(places.__getitem__, ends), np.intp, len(ends))]
-        self._codes.append(rows[:, 0])
-        self._numbers.append(rows[:, 1])
+        self._codes.append(rows[:, 0].copy())
+        self._gathered += rows[:, 1].tobytes()
 
     def close(self, order: NDArray[np.intp] | slice) -> None:
         """Put the rows in their final order. No row may follow."""
-        chunks, numbers = self._codes, self._numbers
-        if len(self._patterns) > 1:
-            spread = map(np.broadcast_to, chunks, map(len, numbers))
-            self._codes = [np.concatenate(list(spread))[order]]
-        self._numbers = [(numbers[0] if len(numbers) == 1 else np.concatenate(numbers))[order]]
+        self._codes = [np.concatenate(self._codes)[order]] if len(self._patterns) > 1 else []
+        self._numbers, self._gathered = np.frombuffer(self._gathered, np.int64)[order], bytearray()
         self._listed = list(self._patterns)
 
     def ids(self, rows: slice) -> Ids:
         """Some of the rows, after `close`."""
-        numbers = self._numbers[0][rows]
+        numbers = self._numbers[rows]
         if len(self._listed) == 1:
             return Ids.of(self._listed, numbers)
-        return Ids.among(self._listed, numbers, np.asarray(self._codes[0])[rows])
+        return Ids.among(self._listed, numbers, self._codes[0][rows])
 
     def _code(self, pattern: str) -> int:
         return self._patterns.setdefault(pattern, len(self._patterns))

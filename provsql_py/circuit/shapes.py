@@ -26,26 +26,28 @@ class Varying(NamedTuple):
 
 class _Numbers:
     def __init__(self) -> None:
-        self._chunks: list[NDArray[np.float64]] = []
+        self._gathered = (
+            bytearray()
+        )  # grows in place, where joining chunks would need twice the room
+        self._values = np.empty(0)
         self._published: Column | None = None
 
     def extend(self, stub: str, ends: list[str]) -> None:
         try:
-            self._chunks.append(read_numbers(ends))
+            self._gathered += read_numbers(ends).data
         except ValueError:
             raise MalformedValue("a row is not a well-formed value") from None
 
     def close(self, order: NDArray[np.intp] | slice) -> None:
-        chunks = self._chunks
-        self._chunks = [(chunks[0] if len(chunks) == 1 else np.concatenate(chunks))[order]]
+        self._values, self._gathered = np.frombuffer(self._gathered)[order], bytearray()
 
     def text(self, rows: slice) -> str:
-        values = self._chunks[0][rows]
+        values = self._values[rows]
         if values[0] == values[-1] and values.min() == values.max():
             return number_text(values[0])
         if len(values) < _PUBLISHED_ROWS:
             return Column(values).text()
-        self._published = publish(values if values.size == self._chunks[0].size else values.copy())
+        self._published = publish(values if values.size == self._values.size else values.copy())
         return self._published.text()
 
 

@@ -23,7 +23,8 @@ def walk(
     """
     order: list[Gate] = []
     seen: set[Gate] = set()
-    stack: list[Gate | tuple[Gate]] = list(roots)[::-1]
+    stack: list[Gate | tuple[Gate]] = [*roots]
+    stack.reverse()
     while stack:
         gate = stack.pop()
         if type(gate) is tuple:

@@ -39,7 +39,7 @@ def write(root: Gate) -> str:
 def _spell(gate: Gate, args: list[str]) -> str:
     op, data, identity = gate.op, gate.data, gate.identity
     if op == "value":
-        return data.text() if gate.rows else number_text(data)  # type: ignore[no-any-return]
+        return data.text() if gate.rows else number_text(data)
     if op == "array":
         return f"array({data.text()})"
     if op == "plate":

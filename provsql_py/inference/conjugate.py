@@ -131,8 +131,7 @@ def _restrict(beliefs: dict[Gate, Belief], condition: Gate) -> None:
 def _add_by_group(
     beliefs: dict[Gate, Belief], model: Model, term: Term, slot: messages.Slot
 ) -> None:
-    positions = model.index.find(slot.leaf.identity)
-    assert positions is not None
+    positions = model.index.positions(slot.leaf)
     for owner, places, rows in model.index.locate(np.broadcast_to(positions, term.rows)):
         belief = beliefs[model.latents[owner]]
         part = term if len(places) == term.rows else term.take(places)

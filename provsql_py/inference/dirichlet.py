@@ -26,7 +26,7 @@ def update(model: Model) -> tuple[list[tuple[Gate, Gate]], list[tuple[Any, Any]]
     log_evidences, observations = np.zeros(index.size), np.zeros(index.size)
     rule = conjugacy.rule("categorical", 0, "dirichlet")
     for term, gammas in zip(model.terms, parts, strict=True):
-        positions = np.stack([index.find(gamma.identity) for gamma in gammas], axis=-1)  # type: ignore[misc]
+        positions = np.stack([index.positions(gamma) for gamma in gammas], axis=-1)
         _, firsts, groups = np.unique(positions[:, 0], return_index=True, return_inverse=True)
         groups, positions = np.broadcast_to(groups, term.rows), positions[firsts]
         outcomes = term.log.args[2]

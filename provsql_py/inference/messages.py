@@ -12,6 +12,9 @@ from provsql_py.errors import Declined, MalformedValue
 from provsql_py.families import conjugacy
 from provsql_py.model.likelihood import Term
 from provsql_py.model.variables import Positions
+from provsql_py.runtime import poll
+
+_BLOCK_ROWS = 2**16
 
 
 class Slot(NamedTuple):
@@ -104,7 +107,18 @@ def message(
     if log.op == "log_interval":
         reduce, parameters = rule.survival_message, log.args[2:]
     literals = [gate.number if gate.op == "value" else None for gate in parameters]
-    return reduce(data_of(term), term.weight.number, literals, *slot[2:], groups, n_groups)
+    columns: tuple[Any, ...] = data_of(term), term.weight.number, *literals, slot.scale, slot.shift
+    if term.rows <= _BLOCK_ROWS or n_groups > _BLOCK_ROWS:
+        return reduce(columns[0], columns[1], literals, *slot[2:], groups, n_groups)
+    total = None
+    for start in range(0, term.rows, _BLOCK_ROWS):
+        poll()
+        block = slice(start, start + _BLOCK_ROWS)
+        cut: list[Any] = [c[block] if isinstance(c, np.ndarray) else c for c in (*columns, groups)]
+        data, weights, *literals, scale, shift, owners = cut
+        part = reduce(data, weights, literals, scale, shift, slot.power, owners, n_groups)
+        total = part if total is None else total.merge(part)
+    return total
 
 
 def write(prior: str, fields: Any) -> str:
@@ -115,11 +129,8 @@ def write(prior: str, fields: Any) -> str:
 def _read(statistics: str, prior: str) -> Any:
     try:
         fields = [float(field) for field in statistics.split(":")[1:]]
-        if (
-            statistics.startswith(f"~{prior}:")
-            and np.isfinite(fields).all()
-            and min(fields[: 1 if prior == "normal" else 2]) >= 0
-        ):
+        sizes = fields[: 1 if prior == "normal" else 2]
+        if statistics.startswith(f"~{prior}:") and np.isfinite(fields).all() and min(sizes) >= 0:
             return conjugacy.MESSAGES[prior](*fields)
     except (TypeError, ValueError):
         pass

@@ -82,12 +82,7 @@ class Posterior:
         if len(self.parts) == 1 and leaves == self.parts[0].model.latents:
             return self.parts
         index, owners = self._latents
-        touched = dict.fromkeys(
-            owners[owner]
-            for leaf in leaves
-            if (positions := index.find(leaf.identity)) is not None
-            for owner, _, _ in index.locate(positions)
-        )
+        touched = dict.fromkeys(owners[owner] for leaf in leaves for owner in index.holders(leaf))
         if not self._all_possible:
             for part in self.parts:
                 if part not in touched:
@@ -100,12 +95,7 @@ class Posterior:
         strangers = [gate for gate in carriers if gate not in self._carriers]
         if strangers:
             index = self._carrier_index
-            namesakes = [
-                index.leaves[owner]
-                for gate in strangers
-                if (positions := index.find(gate.identity)) is not None
-                for owner, _, _ in index.locate(positions)
-            ]
+            namesakes = [index.leaves[owner] for gate in strangers for owner in index.holders(gate)]
             check_laws(list(dict.fromkeys(strangers + namesakes)))
 
     def reports(self) -> list[Report]:

@@ -1,6 +1,7 @@
 """A question: some gates, rewritten so that they have their posterior law."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -145,7 +146,7 @@ class Question:
     @staticmethod
     def _run(
         simulation: Simulation, draws: Draws, rng: "np.random.Generator"
-    ) -> tuple[list[Array], Array]:
+    ) -> tuple[list[Array], np.ndarray]:
         """The values, and which draws stayed inside every domain. Too many outside is an error."""
         values = simulation.run(draws.size, rng, draws.values)
         valid = ~np.any([np.isnan(array).any(axis=1) for array in values], axis=0)
@@ -159,7 +160,7 @@ class Question:
 
 
 def _is_root(gate: Gate) -> bool:
-    return gate.op == "rv" and not any([arg.flags for arg in gate.args])
+    return gate.op == "rv" and not any(arg.flags for arg in gate.args)
 
 
 def gather_evidence(targets: Sequence[Gate], evidence: Gate | None) -> tuple[list[Gate], Gate]:
@@ -177,10 +178,8 @@ def ask(targets: Sequence[Gate], evidence: Gate | None, settings: Settings) -> Q
     """The question of some targets given an evidence, and given whatever they carry."""
     targets, evidence = gather_evidence(targets, evidence)
     if evidence.op == "plate" and len(targets) == 1 and settings.inference_method in _UNFORCED:
-        try:
+        with suppress(Declined):
             targets, evidence = [conjugate.shortcut(targets[0], evidence)], gates.ONE
-        except Declined:
-            pass
     question = Question(targets, posterior_of(evidence, settings))
     if question.unconnected:
         runtime.warn(

@@ -44,7 +44,8 @@ def censor(
 
 def bounds(subject: Gate, comparisons: Sequence[Gate]) -> tuple[Gate, Gate]:
     """The interval [low, high] in which the comparisons put their common side."""
-    lows, highs = [], []
+    lows: list[Gate] = []
+    highs: list[Gate] = []
     for comparison in comparisons:
         op, (left, bound) = comparison.op, comparison.args
         if left is not subject:

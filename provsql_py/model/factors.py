@@ -36,7 +36,8 @@ def flatten(evidence: Gate) -> tuple[list[Factor], int]:
     factors, skipped, seen = [], 0, set()
     stack = [Factor(evidence)]
     while stack:
-        event, statistics = factor = stack.pop()
+        factor = stack.pop()
+        event = factor.event
         if event in seen:
             continue
         seen.add(event)
@@ -113,5 +114,5 @@ def without_repeats(factors: list[Factor], usage: Usage) -> list[Factor]:
         if factor not in keep or keep[factor].all():
             kept.append(factor)
         elif keep[factor].any():
-            kept.append(Factor(*take([factor.event], np.flatnonzero(keep[factor]))))
+            kept.append(Factor(take([factor.event], np.flatnonzero(keep[factor]))[0]))
     return list(dict.fromkeys(kept))

@@ -61,7 +61,7 @@ def check_laws(carriers: Sequence[Gate]) -> set[Gate]:
     if suspects:
         index, hashes = Index(suspects), fingerprints(suspects)
         for gate, start in zip(suspects, index.starts, strict=False):
-            differ = hashes[index.find(gate.identity)] != hashes[start : start + width(gate)]
+            differ = hashes[index.positions(gate)] != hashes[start : start + width(gate)]
             if differ.any():
                 raise gates.two_laws(label(gate, int(differ.argmax())))
     return shared

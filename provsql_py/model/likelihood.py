@@ -79,10 +79,12 @@ class Likelihood:
                 conditions[event] = source
                 continue
             x, datum, weight = event.args
-            if x.op == "rv":
-                log = laws.log_density(x.data, datum, x.args)
-            else:
-                log = observe(event, usage, recoveries)
+            is_leaf = x.op == "rv"
+            log = (
+                laws.log_density(x.data, datum, x.args)
+                if is_leaf
+                else observe(event, usage, recoveries)
+            )
             term = Term(log, weight, width(source), source, statistics)
             for part in (term,) if event is source else _split_by_choice(term):
                 self._add(part)
@@ -146,7 +148,7 @@ def _check_observed_once(observations: list[Gate]) -> None:
             continue
         row = int(np.setdiff1d(np.arange(len(firsts) + 1), firsts)[0])
         identity = label(leaf, row)
-        ((owner, _, (earlier,)),) = index.locate(np.atleast_1d(index.find(identity)))  # type: ignore[arg-type]
+        ((owner, _, (earlier,)),) = index.locate(index.positions(take([leaf], row)[0]))
         (first,) = take([observations[owner].args[1]], int(earlier))
         (second,) = take([observation.args[1]], row)
         raise _observed_twice(name_of(identity), leaf, first, second)

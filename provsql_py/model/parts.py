@@ -74,7 +74,7 @@ def split_rows(model: Model) -> list[Model]:
     for gate in walk([term.log for term in model.terms], is_random):
         ends = [anchors[arg] for arg in gate.args if arg in anchors]
         if gate.op == "rv":
-            ends.append(np.atleast_1d(index.find(gate.identity)))  # type: ignore[arg-type]
+            ends.append(index.positions(gate))
         anchor = min(ends, key=len)[: 1 if gate.op == "plate" else None]
         anchors[gate] = anchor
         edges += [np.broadcast_arrays(anchor, end) for end in ends if end is not anchor]

@@ -37,7 +37,7 @@ class Simulation:
         self._gathers = {
             leaf: [
                 (index.leaves[owner], places, rows)
-                for owner, places, rows in index.locate(np.atleast_1d(index.find(leaf.identity)))  # type: ignore[arg-type]
+                for owner, places, rows in index.locate(index.positions(leaf))
             ]
             for leaf in leaves(index.leaves) + found
             if leaf not in homes
@@ -148,13 +148,15 @@ class Simulation:
 
 def constant(gate: Gate) -> Array:
     """The value in each row of a gate that depends on no variable."""
-    return Simulation([gate]).run(1)[0][0]  # type: ignore[no-any-return]
+    return Simulation([gate]).run(1)[0][0]
 
 
 def _size(gate: Gate) -> int:
     """Numbers per draw. A law with a vector parameter may spread it over all of its rows."""
     if gate.op == "value":
         return 1
+    if gate.op == "computed":
+        return gate.data.size
     entries = max((len(arg.args) for arg in (gate, *gate.args) if arg.op == "vector"), default=1)
     return width(gate) * entries
 

@@ -81,6 +81,17 @@ class Index:
         hit = known[places] == wanted
         return np.where(hit, positions[places], -1) if hit.any() else None
 
+    def positions(self, leaf: Gate) -> Positions:
+        """Each row's position, for a leaf whose variables are all here."""
+        found = self.find(leaf.identity)
+        assert found is not None
+        return found
+
+    def holders(self, leaf: Gate) -> list[int]:
+        """The numbers of the leaves that share a variable with this one."""
+        found = self.find(leaf.identity)
+        return [] if found is None else [owner for owner, _, _ in self.locate(found)]
+
     def locate(self, positions: Positions) -> list[tuple[int, Positions, Positions]]:
         """For each leaf that holds some: its number, which positions those are, and its rows."""
         found = np.flatnonzero(positions >= 0)
@@ -148,8 +159,7 @@ def sharing_pairs(leaves: Sequence[Gate]) -> list[tuple[Gate, Gate]]:
     return [
         (index.leaves[owner], leaf)
         for leaf in index.leaves
-        if (positions := index.find(leaf.identity)) is not None
-        for owner, _, _ in index.locate(positions)
+        for owner in index.holders(leaf)
         if index.leaves[owner] is not leaf
     ]
 
@@ -178,4 +188,4 @@ def distinct(leaves: Sequence[Gate]) -> list[Gate]:
 
 def label(leaf: Gate, row: int) -> str:
     """The identity of one row of a leaf."""
-    return leaf.identity.label(row) if leaf.rows else leaf.identity  # type: ignore[no-any-return]
+    return leaf.identity.label(row) if leaf.rows else leaf.identity

@@ -93,7 +93,8 @@ def _collect(state: State) -> tuple[list[tuple[int, str]], int]:
             raise _not_running()
     else:
         folders, owner = [Folder.of(state or ())], 0
-    parts, skipped = [], 0
+    parts: list[tuple[int, str]] = []
+    skipped = 0
     for folder in folders:
         parts += folder.parts(owner)
         skipped += folder.skipped.get(owner, 0)
@@ -119,7 +120,7 @@ def finish(name: str) -> Callable[[State], str | None]:
         if name in _REDUCTIONS:
             return seal(_REDUCTIONS[name], parts)
         result = statistics.of_rows(name, [(rows, parse(text, rows=rows)) for rows, text in parts])
-        return result and _stowed(write(result))
+        return _stowed(write(result)) if result else None
 
     return final
 

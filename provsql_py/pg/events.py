@@ -58,7 +58,7 @@ def observe_all(x: str, packed: bytes, size: int) -> str:
     rows = checked_rows(len(data))
     column = publish(data)
     digest = hashlib.sha256(x.encode())
-    digest.update(data)
+    digest.update(data.data)
     ids = Ids.counting(f"#{digest.hexdigest()[:24]}.*", 1, rows)
     leaf = gates.leaf(law.data, law.args, ids)
     template = gates.intern("observe", (leaf, gates.intern("value", (), column), gates.UNIT))

@@ -43,7 +43,7 @@ def test_a_gate_goes_only_after_being_unreferenced_for_the_whole_grace(db):
     token = db.one(f"SELECT {BIG}")
     assert db.row("SELECT * FROM circuit_cleanup()") == (0, 2, 0)
     age()
-    db.execute("CREATE TABLE late AS SELECT %s::event AS x" % f"'{token}'")
+    db.execute(f"CREATE TABLE late AS SELECT '{token}'::event AS x")
     assert db.row("SELECT * FROM circuit_cleanup()") == (0, 0, 2)
     db.execute("DROP TABLE late")
     assert db.row("SELECT * FROM circuit_cleanup()") == (0, 2, 0)
