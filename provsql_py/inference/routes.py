@@ -20,6 +20,10 @@ ROUTES = (
     Route("conjugate", "exact"),
     Route("elimination", "exact"),
     Route("likelihood_weighting", "likelihood_weighting"),
+    Route("importance", "importance"),
+    Route("nuts", "nuts"),
+    Route("smc", "smc"),
+    Route("mh", "mh"),
 )
 
 

@@ -51,7 +51,7 @@ def extend_until(
     if rhat > LARGEST_RHAT:
         flaw = f"the chains disagree on {target.name(int(rhats.argmax()))} (R-hat = {rhat:.3f})"
     frozen = np.ptp(points, axis=0) == 0
-    frozen[list(target.discrete)] = False
+    frozen[[*target.discrete, *(n for n, site in enumerate(target.sites) if site.discrete)]] = False
     if frozen.any():
         flaw = f"the chains never moved {target.name(int(frozen.argmax()))}"
     return Sample(method, points, None, ess, chains=CHAINS, rhat=rhat), flaw

@@ -84,8 +84,9 @@ def _quantiles(halves: np.ndarray, levels: list[float]) -> np.ndarray:
     """As `np.quantile` per variable, for which one SIMD sort is quicker than selection."""
     ordered = np.sort(halves.reshape(len(halves), -1), axis=1)
     places = np.multiply(levels, ordered.shape[1] - 1)
-    below = ordered[:, places.astype(int)]
-    return (below + (ordered[:, places.astype(int) + 1] - below) * (places % 1)).T[..., None, None]
+    below, above = ordered[:, places.astype(int)], ordered[:, places.astype(int) + 1]
+    between = below * (1 - places % 1) + above * (places % 1)
+    return np.clip(between, below, above).T[..., None, None]
 
 
 def _rank_rhat(halves: np.ndarray, scores: np.ndarray) -> np.ndarray:

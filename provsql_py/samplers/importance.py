@@ -7,8 +7,8 @@ import numpy as np
 
 from provsql_py import runtime
 from provsql_py.errors import Declined
-from provsql_py.samplers import mixture, psis, weights
-from provsql_py.samplers.modes import survey
+from provsql_py.samplers import metropolis, mixture, psis, weights
+from provsql_py.samplers.modes import survey_if_any
 from provsql_py.samplers.target import Goal, Sample, Target
 
 MOST_ADAPTATIONS = 5
@@ -21,8 +21,9 @@ Source = Callable[[int], tuple[np.ndarray, np.ndarray]]
 
 
 def sample(target: Target, generator: np.random.Generator, goal: Goal) -> Sample:
-    """Start from the Laplace approximation, and refit it to weighted draws while that helps."""
-    proposal = survey(target, generator).mixture()
+    """Start from the Laplace approximation, or from short chains, and refit while that helps."""
+    found = survey_if_any(target, generator)
+    proposal = found.mixture() if found else metropolis.fit_by_chains(target, generator)
     dimension = target.dimension
     pilot = 400 + 10 * dimension
     drawn = _source(target, proposal, generator)(pilot)
@@ -44,7 +45,7 @@ def sample(target: Target, generator: np.random.Generator, goal: Goal) -> Sample
             break
     if share < least_share(dimension) and not goal.forced:
         raise Declined(f"a fitted proposal keeps only {share:.1%} of its draws")
-    return draw_until(goal, target, _source(target, proposal, generator), drawn)
+    return draw_until(goal, target, _source(target, proposal, generator), drawn, "estimate")
 
 
 def least_share(dimension: int) -> float:
@@ -61,16 +62,21 @@ def _source(target: Target, proposal: mixture.Mixture, generator: np.random.Gene
 
 
 def draw_until(
-    goal: Goal, target: Target, source: Source, drawn: tuple[np.ndarray, np.ndarray]
+    goal: Goal,
+    target: Target,
+    source: Source,
+    drawn: tuple[np.ndarray, np.ndarray],
+    evidence_status: str,
 ) -> Sample:
     """Add draws until they meet the goal or cannot, and judge them."""
     points, log_weights = drawn
-    progress = runtime.Progress("importance sampling")
-    most = min(max(goal.draws, ceil(30 * goal.ess), 4000), target.most_draws)
+    count, progress = len(points), runtime.Progress("importance sampling")
+    most = min(
+        max(goal.draws or ceil(30 * goal.ess), count if goal.draws else 4000), target.most_draws
+    )
     batch = max(100, min(2_000_000 // target.dimension, 500_000_000 // target.work))
     rechecks = 0
     while True:
-        count = len(points)
         smoothed, shape = psis.smooth(log_weights)
         ess = _least_size(points, smoothed)
         limit = (
@@ -86,6 +92,7 @@ def draw_until(
         if min(wanted, most) <= count:
             break
         more = source(min(min(wanted, most) - count, batch))
+        count += len(more[0])
         points, log_weights = (
             np.concatenate([points, more[0]]),
             np.concatenate([log_weights, more[1]]),
@@ -95,13 +102,13 @@ def draw_until(
     kept = log_weights > -np.inf
     result = Sample(
         "importance",
-        points[kept],
+        target.rounded(points[kept]),
         smoothed[kept],
         ess,
         pareto_k=shape if np.isfinite(shape) else None,
         log_evidence=weights.log_mean_exp(log_weights),
         log_evidence_se=weights.log_mean_error(log_weights),
-        evidence_status="estimate",
+        evidence_status=evidence_status,
     )
     flaw = f"the weights have a heavy tail (Pareto k = {shape:.2f})" if shape > limit else None
     return goal.judge(result, flaw)

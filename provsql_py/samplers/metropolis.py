@@ -54,7 +54,9 @@ def walk(
             history.append(target.rounded(walkers.points).copy())
         return np.stack(history[-kept:], axis=1).reshape(CHAINS, -1, target.dimension)
 
-    return goal.judge(*extend_until(goal, target, "mh", extend, patience=PATIENCE))
+    # Unless each walker mixes by itself, a drift that they share would go unseen.
+    thorough = goal._replace(ess=max(goal.ess, 10.0 * len(walkers.points)))
+    return goal.judge(*extend_until(thorough, target, "mh", extend, patience=PATIENCE))
 
 
 def _warm_up(

@@ -1,6 +1,7 @@
 """Mixtures of multivariate Student t laws: the heavy-tailed stand-in for a posterior."""
 
 from math import lgamma, log, pi
+from typing import Any
 
 import numpy as np
 
@@ -98,7 +99,7 @@ def _from_memberships(
             effective = 1.0 / (weights @ weights)
             mean = weights @ points
             rows = (points - mean) * np.sqrt(effective * weights)[:, None]
-            triangle = np.linalg.qr(np.vstack([rows, np.sqrt(inertia) * factor.T]), mode="r")
+            triangle: Any = np.linalg.qr(np.vstack([rows, np.sqrt(inertia) * factor.T]), mode="r")
             means.append(mean)
             fitted.append(triangle.T / np.sqrt(effective + inertia))
             shares.append(share)

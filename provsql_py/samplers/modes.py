@@ -18,6 +18,8 @@ MOST_DIMENSIONS_WITHOUT_GRADIENT = 40
 MOST_ROUNDS = 6
 # A peak whose Laplace mass is this far below the best, in logs, changes no answer.
 NEGLIGIBLE = 12.0
+MOST_SCATTERED = 300
+SCATTER_WORK = 100_000
 
 
 class Mode(NamedTuple):
@@ -88,7 +90,11 @@ def _search(target: Target, generator: np.random.Generator) -> Survey:
     if not modes:
         raise Declined("the posterior has no smooth peak")
     highest = climb.values.max()
-    starts = propriety.look_around(target, modes[0].point, modes[0].factor)[:count]
+    # Among steps, a peak proves little unless most searches agree on it.
+    if not target.smooth and (len(modes) > 1 or np.mean(climb.outcomes == Outcome.STUCK) > 0.5):
+        return Survey(modes, complete=False)
+    rising = propriety.look_around(target, modes[0].point, modes[0].factor)
+    starts = np.concatenate([rising[:count], _across_valleys(target, generator, modes[0])[:count]])
     for _ in range(MOST_ROUNDS):
         if len(modes) > 1:
             starts = np.concatenate([starts, dispersed(target, generator, 3 * count)])
@@ -100,6 +106,21 @@ def _search(target: Target, generator: np.random.Generator) -> Survey:
             return Survey(modes, highest < max(mode.log_density for mode in modes) + 1.0)
         starts = starts[:0]
     return Survey(modes, complete=False)
+
+
+def _across_valleys(target: Target, generator: np.random.Generator, mode: Mode) -> np.ndarray:
+    """Scattered points of some density, from which the way to the peak first leads down."""
+    count = min(MOST_SCATTERED, 1 + SCATTER_WORK // (target.work + 20 * target.dimension))
+    noise = generator.standard_normal((count, target.dimension)) @ mode.factor.T
+    points = mode.point + noise * np.geomspace(3.0, 300.0, count)[:, None]
+    if target.draw_prior is not None:
+        points = np.concatenate([points, target.prior_points(generator, count)])
+    values = target.log_density(points)
+    order = np.argsort(-values)[: (values > mode.log_density - 3 * NEGLIGIBLE).sum()]
+    points, values = points[order], values[order]
+    ways = np.concatenate([points + share * (mode.point - points) for share in (0.1, 0.5)])
+    lowest = target.log_density(ways).reshape(2, -1).min(axis=0)
+    return points[lowest < values - 1.0]
 
 
 def _add_peaks(modes: list[Mode], climb: Climb) -> list[Mode]:

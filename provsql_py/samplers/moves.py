@@ -34,7 +34,7 @@ class Particles:
         log_hastings: np.ndarray | float,
         rows: slice = slice(None),
     ) -> np.ndarray:
-        """Accept or reject a proposal for each row. `log_hastings` is log q(back) − log q(forth)."""
+        """Accept or reject a point for each row. `log_hastings` is log q(back) − log q(forth)."""
         reference, ratio = self.path(proposed)
         with np.errstate(invalid="ignore"):
             gain = reference - self.log_reference[rows] + self.heat * (ratio - self.log_ratio[rows])

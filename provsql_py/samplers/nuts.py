@@ -1,5 +1,7 @@
 """NUTS: four chains that share a short warm-up, and stop as soon as the goal is met."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from time import perf_counter
 from typing import NamedTuple
 
@@ -14,7 +16,7 @@ from provsql_py.samplers.starts import dispersed
 from provsql_py.samplers.target import Goal, Sample, Target
 from provsql_py.tape import Tracer
 
-# Mean acceptance rates to adapt to; the next is tried after divergences or poor mixing.
+# The mean acceptance rate that each level adapts to.
 ACCEPTANCES = (0.8, 0.93, 0.985)
 SETTLING_LENGTH = 12
 MOST_SETTLING_WINDOWS = 25
@@ -23,20 +25,20 @@ SLICE_SECONDS = 0.03
 PATIENCE = 60.0
 
 
-def sample(target: Target, generator: np.random.Generator, goal: Goal, *, tries: int = 3) -> Sample:
-    """Each of the `tries` has a longer warm-up and smaller steps than the one before."""
+def sample(
+    target: Target, generator: np.random.Generator, goal: Goal, levels: Sequence[int] = (0, 1, 2)
+) -> Sample:
+    """Try each level in turn: a higher one has a longer warm-up and smaller steps."""
     if not target.differentiable:
         cause = "discrete variables remain" if len(target.discrete) else "the model has no gradient"
         raise Declined(cause)
     chains = _Chains(target, generator)
     chains.settle()
-    for attempt, acceptance in enumerate(ACCEPTANCES[: tries - 1]):
-        chains.adapt(acceptance, 3**attempt)
-        try:
+    for level in levels[:-1]:
+        chains.adapt(level)
+        with suppress(Declined):
             return chains.draw(goal, final=False)
-        except Declined:
-            continue
-    chains.adapt(ACCEPTANCES[tries - 1], 3 ** (tries - 1))
+    chains.adapt(levels[-1])
     return chains.draw(goal, final=goal.forced)
 
 
@@ -141,9 +143,9 @@ class _Chains:
             point = self._vectors[heights.argmax(), kernels.PICK]
             propriety.look_around(self._target, point, np.diag(self._metric.scales))
 
-    def adapt(self, acceptance: float, patience: int) -> None:
+    def adapt(self, level: int) -> None:
         """Fit the metric in growing windows, then fix one step size for all chains."""
-        kernels = self._kernels
+        kernels, acceptance, patience = self._kernels, ACCEPTANCES[level], 3**level
         for length in ADAPTING_LENGTHS:
             self._update_metric(self._run(length * patience, acceptance=acceptance, depth=8), 2)
         window = self._run(ADAPTING_LENGTHS[0] * patience, acceptance=acceptance)

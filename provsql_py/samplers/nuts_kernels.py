@@ -3,8 +3,7 @@
 The tree is built without recursion, one leapfrog step a turn, and all its state is in arrays, so
 that the kernel can return for a poll at any step and be called again.
 
-Momenta are whitened: a position moves by F·momentum, with F = diag(scales)·(I + Aᵀ·diag(stretches)·A)
-for some orthonormal axes A.
+Momenta are whitened: a position moves by F·momentum, where F is the factor of a `metric.Metric`.
 """
 
 import math

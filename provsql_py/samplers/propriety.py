@@ -43,7 +43,7 @@ def look_around(target: Target, point: np.ndarray, factor: np.ndarray) -> np.nda
     with np.errstate(invalid="ignore"):
         changes = np.diff(heights, axis=1, prepend=0.0)
     if target.draw_prior is None:
-        level = (np.abs(heights[:, :-1]) < 0.1).all(axis=1)
+        level = (np.abs(heights[:, :2]) < 0.1).all(axis=1)
         if level.any():
             raise improper(target, rays[level.argmax()], "its density stays level")
         widths = 1.0 / np.linalg.norm(np.linalg.inv(factor), axis=0)
@@ -99,5 +99,5 @@ def _check_widening(target: Target, point: np.ndarray, deviations: np.ndarray) -
 def check_chains(target: Target, points: np.ndarray) -> None:
     """Raise if draws (count, dimension) under an improper prior have run away."""
     sizes = np.abs(points).max(axis=0)
-    if target.draw_prior is None and not sizes.max() < WIDEST:
+    if target.draw_prior is None and not target.sites and not sizes.max() < WIDEST:
         raise improper(target, np.nan_to_num(sizes), "the sampler runs away")

@@ -186,15 +186,16 @@ class _Run:
         before = self._features()
         for sweep in range(MOST_SWEEPS):
             self._progress(f"heat {particles.heat:.3g}")
-            if sweep % 15 == 0:
+            if sweep % 15 == 0 and self._sweep is None:
                 shapes = [
                     mixture.fit(generator, particles.points[half], self._log_weights[half])
                     for half in reversed(halves)
                 ]
             if self._sweep is not None:
                 self._sweep(particles, generator)
-            for half, shape in zip(halves, shapes, strict=True):
-                self._moves.sweep(particles, generator, shape, half)
+            else:
+                for half, shape in zip(halves, shapes, strict=True):
+                    self._moves.sweep(particles, generator, shape, half)
             memory = np.einsum("ij,ij->j", before, self._features()).max()
             if memory < FORGOTTEN * (0.4 if particles.heat == 1.0 else 1.0) + 2 / self._count**0.5:
                 break
@@ -218,7 +219,7 @@ class _Run:
 
 
 def _next_rise(log_weights: np.ndarray, log_ratio: np.ndarray, remaining: float) -> float:
-    """The rise in heat that keeps `KEPT_SHARE` of the possible particles, by bisection on its log."""
+    """The rise that keeps `KEPT_SHARE` of the possible particles, by bisection on its log."""
     wanted = KEPT_SHARE * weights.effective_size(
         np.where(log_ratio > -np.inf, log_weights, -np.inf)
     )

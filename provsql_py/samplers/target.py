@@ -42,6 +42,10 @@ class Site:
     law: Callable[[np.ndarray], Law]
     options: Mapping[str, Any] = field(default_factory=dict)
 
+    @property
+    def name(self) -> str:
+        return self.address or "an unnamed variable"
+
 
 @dataclass(eq=False)
 class Target:

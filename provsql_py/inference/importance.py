@@ -1,0 +1,22 @@
+"""The route of importance sampling, from a fitted proposal or the user's."""
+
+from provsql_py.errors import Declined
+from provsql_py.inference import sampling
+from provsql_py.inference.solution import Request, Solution
+from provsql_py.model.parts import Model
+from provsql_py.samplers import importance
+from provsql_py.samplers.modes import survey
+
+
+def solve(model: Model, request: Request) -> Solution:
+    if proposal := sampling.proposal_of(request):
+        from provsql_py.inference import proposed
+        from provsql_py.samplers.guided import by_importance
+
+        return proposed.solve(model, request, proposal, by_importance)
+    if not request.forced:
+        target = sampling.lowered_model(model).target
+        sampling.require_one_mode(target, request)
+        if not survey(target, request.rng()).complete:
+            raise Declined("the posterior has mass away from its peak")
+    return sampling.solve_with(model, request, importance.sample)
