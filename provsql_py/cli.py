@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psycopg
 
-from provsql_py import __version__
+from provsql_py import __version__, plot_command
 from provsql_py.errors import ProvsqlError, WrongState
 from provsql_py.server import installer, report
 from provsql_py.server.account import home
@@ -71,16 +71,24 @@ def install(options: argparse.Namespace) -> None:
 
 def doctor(options: argparse.Namespace) -> None:
     """Check a server (the embedded one, without --dsn), and name what is missing and the fix."""
-    dsn = options.dsn
-    if dsn is None:
-        if not (cluster := _running(options.data)):
-            raise WrongState(
-                f"no embedded server is running in {options.data}",
-                hint="Run `provsql-py start`, or pass --dsn to check another server.",
-            )
-        dsn = cluster.dsn()
-    for finding in examine(dsn):
+    for finding in examine(_dsn(options)):
         print(f"ok  {finding}", flush=True)
+
+
+def plot(options: argparse.Namespace) -> None:
+    """Draw the priors and posteriors that a query returns, or its circuit."""
+    plot_command.run(_dsn(options), options)
+
+
+def _dsn(options: argparse.Namespace) -> str:
+    if options.dsn is not None:
+        return str(options.dsn)
+    if not (cluster := _running(options.data)):
+        raise WrongState(
+            f"no embedded server is running in {options.data}",
+            hint="Run `provsql-py start`, or pass --dsn for another server.",
+        )
+    return cluster.dsn()
 
 
 def _running(data: Path) -> Cluster | None:
@@ -137,6 +145,7 @@ def _parser() -> argparse.ArgumentParser:
         help="when root installs, the user that the server runs as (default: %(default)s)",
     )
     add(doctor, data=True).add_argument("--dsn", help="a libpq connection string")
+    plot_command.add_arguments(add(plot, data=True))
     return parser
 
 

@@ -1,0 +1,9 @@
+from alembic import context
+from models import Base, engine
+
+import provsql_py.integrations.alembic  # noqa: F401
+
+with engine.connect() as connection:
+    context.configure(connection=connection, target_metadata=Base.metadata)
+    with context.begin_transaction():
+        context.run_migrations()

@@ -1,0 +1,112 @@
+"""psycopg 3: our types as Python values, in text and in binary."""
+
+from fractions import Fraction
+from typing import Any
+
+from psycopg import AsyncConnection, BaseConnection, Connection, ProgrammingError, postgres
+from psycopg.abc import AdaptContext, Buffer
+from psycopg.adapt import Dumper, Loader, PyFormat, RecursiveDumper
+from psycopg.pq import Format
+from psycopg.types import TypeInfo
+from psycopg.types.composite import CompositeInfo, register_composite
+from psycopg.types.numeric import FloatDumper
+
+from provsql_py.integrations.catalog import signatures
+from provsql_py.integrations.notices import forward_warnings
+from provsql_py.integrations.values import CLASSES, Event, Proposal, RandomVariable, Value
+
+__all__ = ["Event", "Proposal", "RandomVariable", "register", "register_async"]
+
+
+def register(connection: Connection[Any]) -> None:
+    """Teach a connection our types. Its transaction is left as it was, so a pool can call this."""
+    _register(connection, {name: info.fetch(connection, name) for name, info in _types().items()})
+
+
+async def register_async(connection: AsyncConnection[Any]) -> None:
+    """`register`, for an asynchronous connection."""
+    found = {name: await info.fetch(connection, name) for name, info in _types().items()}
+    _register(connection, found)
+
+
+def _types() -> dict[str, type[TypeInfo]]:
+    rows = {s.results[-1] for s in signatures().values() if s.columns} - {"record"}
+    return dict.fromkeys(CLASSES, TypeInfo) | dict.fromkeys(rows, CompositeInfo)
+
+
+def _register(connection: BaseConnection[Any], found: dict[str, Any]) -> None:
+    if found[RandomVariable.sql_type] is None:
+        raise ProgrammingError(
+            f'the extension provsql_py is not in the database "{connection.info.dbname}": '
+            "run CREATE EXTENSION provsql_py CASCADE before register()"
+        )
+    for name, info in found.items():
+        if isinstance(info, CompositeInfo):
+            register_composite(info, connection)
+        elif info:
+            info.regtype = name  # what client-side binding casts to, whatever the search path
+            info.register(connection)
+            _register_value(connection, CLASSES[name], info.oid)
+    connection.adapters.register_dumper(Fraction, _FractionDumper)
+    # By name, so that numpy is not imported.
+    connection.adapters.register_dumper("numpy.ndarray", _ArrayDumper)
+    connection.adapters.register_dumper("numpy.ndarray", _ArrayBinaryDumper)
+    forward_warnings(connection)
+
+
+def _register_value(connection: BaseConnection[Any], cls: type[Value], oid: int) -> None:
+    for wire_format in Format:
+        members = {"oid": oid, "format": wire_format, "value_class": cls}
+        connection.adapters.register_dumper(cls, type("Dumper", (_Dumper,), members))
+        connection.adapters.register_loader(oid, type("Loader", (_Loader,), members))
+
+
+def _encoding(connection: BaseConnection[Any] | None) -> str:
+    encoding = connection.info.encoding if connection else "utf-8"
+    return "utf-8" if encoding == "ascii" else encoding
+
+
+class _Dumper(Dumper):
+    value_class: type[Value]
+
+    def __init__(self, cls: type, context: AdaptContext | None = None) -> None:
+        super().__init__(cls, context)
+        self._encoding = _encoding(self.connection)
+
+    def dump(self, obj: object) -> bytes:
+        """COPY picks a dumper by the column's type, so this is also given numbers."""
+        return self.value_class.of(obj).text.encode(self._encoding)
+
+
+class _Loader(Loader):
+    value_class: type[Value]
+
+    def __init__(self, oid: int, context: AdaptContext | None = None) -> None:
+        super().__init__(oid, context)
+        self._encoding = _encoding(self.connection)
+
+    def load(self, data: Buffer) -> Value:
+        return self.value_class(str(data, self._encoding))
+
+
+class _FractionDumper(FloatDumper):
+    def dump(self, obj: Any) -> Buffer | None:
+        return super().dump(float(obj))
+
+    def quote(self, obj: Any) -> Buffer:
+        return super().quote(float(obj))
+
+
+class _ArrayDumper(RecursiveDumper):
+    """A numpy array as an array of doubles."""
+
+    oid = postgres.types["float8"].array_oid
+
+    def dump(self, obj: Any) -> Buffer | None:
+        numbers = obj.astype(float).tolist()
+        # The list that chooses the dumper is never empty, so that it has a type.
+        return self._tx.get_dumper([0.0], PyFormat.from_pq(self.format)).dump(numbers)
+
+
+class _ArrayBinaryDumper(_ArrayDumper):
+    format = Format.BINARY

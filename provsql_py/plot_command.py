@@ -1,0 +1,50 @@
+"""`provsql-py plot`."""
+
+import argparse
+from pathlib import Path
+
+import psycopg
+
+from provsql_py.errors import InvalidArgument, WrongState
+from provsql_py.integrations.notices import forward_warnings
+
+_ON_PATH = """
+SELECT set_config('search_path', concat_ws(',', nullif(path, ''), 'provsql'), true)
+FROM current_setting('search_path') path
+"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("query", help="SQL that returns random variables, an evidence, or both")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        default="plot.png",
+        metavar="FILE",
+        help="a .png, .svg or .pdf file (default: %(default)s)",
+    )
+    parser.add_argument("--circuit", action="store_true", help="draw the circuit (needs Graphviz)")
+    parser.add_argument(
+        "--name", action="append", default=[], help="a variable of the evidence; may be repeated"
+    )
+    parser.add_argument("--dsn", help="a libpq connection string (default: the embedded server)")
+
+
+def run(dsn: str, options: argparse.Namespace) -> None:
+    """Write the picture. The transaction is rolled back, so the query leaves nothing behind."""
+    if options.output.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise InvalidArgument(f"the output must be a .png, .svg or .pdf file: {options.output}")
+    try:
+        from provsql_py.integrations.plots import plot_circuit, plot_posterior
+    except ModuleNotFoundError as error:
+        hint = "Run: pip install 'provsql-py[plot]'"
+        raise WrongState(f"plotting needs {error.name}", hint=hint) from None
+    with psycopg.connect(dsn) as connection, connection.transaction(force_rollback=True):
+        forward_warnings(connection)
+        connection.execute(_ON_PATH)
+        if options.circuit:
+            plot_circuit(connection, options.query, options.output)
+        else:
+            plot_posterior(connection, options.query, names=options.name).savefig(options.output)
+    print(options.output)
