@@ -39,7 +39,7 @@ class Value:
             return value
         if value == "{":  # the first item of an array that was left as a string
             raise TypeError(
-                f"the driver cannot read an array of {cls.sql_type}: declare the column as "
+                f"the driver cannot read an array of {cls.sql_type}: give it the type "
                 "RandomVariableArray (SQLAlchemy) or RandomVariableArrayField (Django)"
             )
         text = str(value) if isinstance(value, str | uuid.UUID) else cls._constant(value)

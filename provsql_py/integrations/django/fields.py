@@ -6,6 +6,7 @@ from django.contrib.postgres.fields import ArrayField
 from django.core.exceptions import FieldError, ValidationError
 from django.db import DEFAULT_DB_ALIAS, models, router
 from django.db.models import lookups
+from django.db.models.expressions import ExpressionList
 
 from provsql_py.integrations.django import forms
 from provsql_py.integrations.values import Event, Proposal, RandomVariable, Value, to_text
@@ -53,7 +54,8 @@ class ValueField(models.Field):
         return forms.ask(self._database(obj), expression, [text])
 
     def formfield(self, **options: Any) -> Any:
-        options = {"form_class": self.form_class, "using": self._database(None)} | options
+        if options.setdefault("form_class", self.form_class) is self.form_class:
+            options.setdefault("using", self._database(None))
         return super().formfield(**options)
 
     def get_lookup(self, lookup_name: str) -> Any:
@@ -85,7 +87,7 @@ class _Among(lookups.In):
     """By identity, as `_Same`."""
 
     def get_rhs_op(self, connection: Any, rhs: str) -> str:
-        if self.rhs_is_direct_value():
+        if self.rhs_is_direct_value() or isinstance(self.rhs, ExpressionList):
             kind = self.lhs.output_field.db_type(connection)
             rhs = f"(ARRAY[{rhs[1:-1]}]::{kind}[])"
         return f"OPERATOR(provsql.*=) ANY {rhs}"

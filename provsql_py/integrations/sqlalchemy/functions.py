@@ -140,6 +140,8 @@ def _argument(value: Any, as_json: bool = False) -> Any:
     if value is None:
         return sa.null()
     sent, sql_type = to_parameter(value, as_json=as_json)
+    if sql_type is None and isinstance(sent, str) and not isinstance(value, str):
+        return sa.literal_column(f"'{sent}'")  # an array of no type, which asyncpg cannot bind
     bound = sa.bindparam(None, sent, _Sent(sql_type))
     if sql_type is None:
         return bound

@@ -1,5 +1,6 @@
 """Column types. An operator becomes a call of its function, which needs no search path."""
 
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
@@ -38,7 +39,7 @@ class _Comparator(UserDefinedType.Comparator[Any]):
             same = self.same_as(other[0])
             return same if op is operators.eq else ~same
         if op in _BY_IDENTITY:
-            return op(sa.cast(self.expr, _Identity(self.type)), _identities(self.type, other[0]))
+            return op(sa.cast(self.expr, _Identity(self.type)), _identities(other[0]))
         return super().operate(op, *other, **options)
 
     def reverse_operate(self, op: Any, other: Any, **options: Any) -> Expression:
@@ -69,15 +70,15 @@ class _Identity(sa.TypeDecorator[Any]):
         return to_text(self.of.value_class, value)
 
 
-def _identities(kind: Any, other: Any) -> Any:
+def _identities(other: Any) -> Any:
     """The right side of IN or IS DISTINCT FROM, as text."""
     if isinstance(other, list | tuple | set):
-        return [_identities(kind, item) for item in other]
+        return [_identities(item) for item in other]
     if isinstance(other, sa.Select):
         return other.with_only_columns(sa.cast(other.selected_columns[0], sa.Text))
-    if isinstance(other, sa.BindParameter):
-        return sa.type_coerce(other, _Identity(kind))
-    return sa.cast(other, sa.Text) if isinstance(other, operators.ColumnOperators) else other
+    if isinstance(other, operators.ColumnOperators) and not isinstance(other, sa.BindParameter):
+        return sa.cast(other, sa.Text)
+    return other
 
 
 class ValueType(UserDefinedType[Any]):
@@ -117,6 +118,7 @@ class RandomVariableType(ValueType):
     class Comparator(_Comparator):
         functions: ClassVar[Mapping[Any, str]] = {
             operators.truediv: "rv_div",
+            operator.pow: "rv_pow",
             **{getattr(operators, name): f"rv_{name}" for name in ("add", "sub", "mul", "neg")},
             **{
                 getattr(operators, name): f"rv_cmp_{name}"
@@ -127,14 +129,7 @@ class RandomVariableType(ValueType):
         def operate(self, op: Any, *other: Any, **options: Any) -> Expression:
             if op is operators.between_op:
                 return (self.expr >= other[0]) & (self.expr <= other[1])
-            if op.__name__ == "pow_":  # an operator since SQLAlchemy 2.1
-                return _call("rv_pow", self.expr, *other)
             return super().operate(op, *other, **options)
-
-        def reverse_operate(self, op: Any, other: Any, **options: Any) -> Expression:
-            if op.__name__ == "pow_":
-                return _call("rv_pow", other, self.expr)
-            return super().reverse_operate(op, other, **options)
 
     comparator_factory = Comparator
 
