@@ -39,6 +39,7 @@ def solve(model: Model, request: Request) -> Sampled:
 
 class _Weigher:
     def __init__(self, model: Model) -> None:
+        self._model = model
         conditions = [term.total() for term in model.terms if term.condition]
         allowed = gates.make("add", gates.NOUGHT, *conditions)
         self._simulation = Simulation([model.log_likelihood(), allowed, *model.latents])
@@ -52,7 +53,10 @@ class _Weigher:
         outside = np.any([np.isnan(array).any(axis=1) for array in values], axis=0)
         counted = allowed[:, 0] != -np.inf
         if (outside & counted).sum() > max(1, NEGLIGIBLE * counted.sum()):
-            raise self._simulation.domain_error()
+            from provsql_py.lowering.domains import check_domains
+
+            check_domains(self._model)
+            raise Declined("draws of the prior overflow")
         return np.where(outside | np.isnan(total[:, 0]), -np.inf, total[:, 0]), values
 
 

@@ -116,3 +116,10 @@ def test_a_forced_method_warns_where_auto_would_move_on(session):
     session.execute("SET provsql.inference_method = 'importance'")
     diagnose(session, "observe(cauchy(student_t(0.3, 0, 1, 'x'), 1e12, 'y'), 0)")
     assert "importance:" in session.notices[-1]
+
+
+def test_a_prior_whose_draws_overflow_is_left_to_the_samplers(session):
+    effect = "normal(0, 1 / sqrt(gamma(0.001, 0.001, 'tau')), 'b[' || g || ']')"
+    evidence = f"""(SELECT and_agg(observe(binomial(40, sigmoid({effect})), 8 + g * g % 25))
+        FROM generate_series(1, 20) g)"""
+    assert "draws of the prior overflow" in diagnose(session, evidence)["reason"]
