@@ -67,6 +67,11 @@ class Column:
         return column
 
     @property
+    def absent(self) -> bool:
+        """Whether statistics stand in for the numbers."""
+        return self._text.endswith(ABSENT)
+
+    @property
     def values(self) -> NDArray[np.float64]:
         """The numbers, as doubles. Whole numbers up to 2**53 are exact."""
         if self._values is None:

@@ -178,11 +178,6 @@ class Ids:
             return np.zeros(self.size, np.int64)
         return _within(self._codes, 0, len(self.patterns) - 1)
 
-    def may_hold(self, identity: str) -> bool:
-        """False when the patterns and the range show that no row has this identity."""
-        pattern, number = split(identity)
-        return self.low <= number <= self.high and pattern in self.patterns
-
     def take(self, rows: NDArray[np.intp]) -> "Ids":
         """The identities of some rows."""
         if self._codes is None:

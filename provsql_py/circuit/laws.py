@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 def log_density(family: "Family", x: Gate, parameters: Sequence[Gate]) -> Gate:
     """The log density, or log mass, of a law at x."""
+    if x is gates.NOUGHT and family.name == "exponential" and parameters[0].op == "exp":
+        return parameters[0].args[0]  # the density at 0 is the rate: this is how factor() is spelt
     return gates.intern("log_density", (x, *parameters), family)
 
 

@@ -1,7 +1,7 @@
 """The text form of a value, read strictly. docs/architecture.md has the grammar."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 
 from provsql_py import families
@@ -26,6 +26,16 @@ def pieces(text: str) -> list[str]:
     return text.replace("(", "(,").replace(")", ",)").split(",")
 
 
+def first_argument(text: str) -> tuple[str, str]:
+    """The text of the outermost gate's first argument, and of the rest. The gate has no tag."""
+    depth = 0
+    for mark in re.finditer("[(),]", text):
+        if mark[0] == "," and depth == 1:
+            return text[text.index("(") + 1 : mark.start()], text[mark.end() : -1]
+        depth += (mark[0] == "(") - (mark[0] == ")")
+    raise MalformedValue(f"{text[:40]!r} is not a well-formed value")
+
+
 class _Source:
     """A text being read: the value itself, or a stored one that it refers to."""
 
@@ -37,13 +47,13 @@ class _Source:
         self.scopes: list[list[Gate]] = []
 
 
-def parse(text: str, known_tokens: Mapping[str, Gate] | None = None, rows: int = 0) -> Gate:
+def parse(text: str, recall: Callable[[str], Gate | None] | None = None, rows: int = 0) -> Gate:
     """The gate that a value, or a template of so many rows, spells.
 
-    Tokens are read from storage unless they are known.
+    A token's gate is read from storage unless `recall` has it.
     """
     sources = [_Source(text if "(" in text else text.strip(), None)]
-    stored: dict[str, Gate | None] = dict(known_tokens) if known_tokens else {}
+    stored: dict[str, Gate | None] = {}
     count = 0
     while True:
         source = sources[-1]
@@ -70,6 +80,8 @@ def parse(text: str, known_tokens: Mapping[str, Gate] | None = None, rows: int =
                         raise LimitExceeded(f"a circuit has more than {MAX_GATES:,} gates")
             elif len(piece) != 36 or not _TOKEN.fullmatch(piece):
                 source.args.append(_atom(piece, source.scopes))
+            elif recall and (recalled := recall(piece)):
+                source.args.append(recalled)
             elif piece not in stored:
                 stored[piece] = None
                 sources.append(_Source(_stored_text(piece), piece))

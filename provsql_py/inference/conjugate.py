@@ -17,6 +17,7 @@ from provsql_py.model.factors import impossible
 from provsql_py.model.likelihood import Term
 from provsql_py.model.parts import Model
 from provsql_py.model.substitution import Substitution
+from provsql_py.model.variables import has_repeats, may_hold, width
 
 
 class ClosedForm(Solution):
@@ -144,18 +145,20 @@ def _add_by_group(
 
 
 def shortcut(target: Gate, evidence: Gate) -> Gate:
-    """The target with its posterior law, given one plate that observes a new leaf on it per row.
+    """The target with its posterior law, given one observation on it, or one plate of them.
 
     A GROUP BY asks this once per group, and building a `Posterior` would take most of its time.
     """
-    observation = evidence.args[0]
-    if evidence.data.op == "times" and observation.op == "observe":
+    observation, statistics = evidence, ""
+    if evidence.op == "plate" and evidence.data.op == "times":
+        observation, statistics = evidence.args[0], evidence.data.statistics
+    if observation.op == "observe" and observation.args[0].op == "rv":
         leaf, datum, weight = observation.args
-        if leaf.op == "rv" and leaf.rows and leaf.identity.distinct and weight is gates.UNIT:
+        if leaf.rows == observation.rows and not has_repeats(leaf) and weight is gates.UNIT:
             log = laws.log_density(leaf.data, datum, leaf.args)
-            term = Term(log, weight, leaf.rows, observation, evidence.data.statistics)
+            term = Term(log, weight, width(leaf), observation, statistics)
             slot = messages.random_slot(term)
-            if slot.leaf is target and not leaf.identity.may_hold(target.identity):
+            if slot.leaf is target and not may_hold(leaf.identity, target.identity):
                 belief = Belief(target)
                 belief.add(messages.message(term, slot, belief.prior), term.rows)
                 return belief.posterior()[0]

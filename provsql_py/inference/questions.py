@@ -42,7 +42,12 @@ def posterior_of(evidence: Gate, settings: Settings) -> Posterior:
         return _cheap[key]
     if key in _posteriors:
         return _posteriors[key][0]
-    posterior = Posterior(evidence, Request(settings))
+    if evidence.flags & gates.FITTED:
+        from provsql_py.fits.resuming import resume
+
+        posterior = resume(evidence, Request(settings))
+    else:
+        posterior = Posterior(evidence, Request(settings))
     unsolved = [part.model.index.size for part in posterior.parts if not part.solved]
     size = 2 * footprint(evidence) + 8 * settings.rv_mc_samples * sum(unsolved)
     if unsolved or size > _CHEAP_BYTES:
@@ -177,7 +182,11 @@ def gather_evidence(targets: Sequence[Gate], evidence: Gate | None) -> tuple[lis
 def ask(targets: Sequence[Gate], evidence: Gate | None, settings: Settings) -> Question:
     """The question of some targets given an evidence, and given whatever they carry."""
     targets, evidence = gather_evidence(targets, evidence)
-    if evidence.op == "plate" and len(targets) == 1 and settings.inference_method in _UNFORCED:
+    if (
+        evidence.op in ("plate", "observe")
+        and len(targets) == 1
+        and settings.inference_method in _UNFORCED
+    ):
         with suppress(Declined):
             targets, evidence = [conjugate.shortcut(targets[0], evidence)], gates.ONE
     question = Question(targets, posterior_of(evidence, settings))

@@ -41,6 +41,14 @@ def spans(ids: str | Ids) -> list[tuple[str, int, int]]:
     return [(pattern, ids.low, ids.high) for pattern in ids.patterns]
 
 
+def may_hold(ids: str | Ids, single: str) -> bool:
+    """False when patterns and ranges show that no row has this identity."""
+    if isinstance(ids, str):
+        return ids == single
+    pattern, number = identity.split(single)
+    return ids.low <= number <= ids.high and pattern in ids.patterns
+
+
 def width(gate: Gate) -> int:
     """How many gates this one stands for."""
     return gate.rows or 1

@@ -11,7 +11,7 @@ from provsql_py.circuit.columns import number_text
 from provsql_py.circuit.operations import EVENT, NUMBER
 from provsql_py.circuit.storage import is_token
 from provsql_py.errors import InvalidArgument
-from provsql_py.pg.values import load, malformed
+from provsql_py.pg.values import malformed
 
 BRACKET = ord("(")  # every gate has one, and a number has none
 _TRUTH = {"true": "one()", "t": "one()", "false": "zero()", "f": "zero()"}
@@ -43,12 +43,11 @@ def operand(text: str, argument: str) -> str:
 
 def event(text: str, argument: str) -> str:
     """An event's text, with a typed-in boolean in its one spelling."""
-    if "(" in text:
+    if "(" in text or is_token(text):
         return text
-    if text in _TRUTH:
-        return _TRUTH[text]
-    load(text, argument, EVENT)
-    return text
+    if text not in _TRUTH:
+        raise malformed(text, argument, EVENT, "it is neither a boolean nor a gate")
+    return _TRUTH[text]
 
 
 def finite(number: float, argument: str) -> str:

@@ -11,14 +11,17 @@ from provsql_py.circuit.columns import checked_rows, publish
 from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.identity import Ids
 from provsql_py.circuit.operations import EVENT, NUMBER, SIGNATURES
+from provsql_py.circuit.reading import first_argument
+from provsql_py.circuit.storage import is_token
 from provsql_py.circuit.walking import take, walk
-from provsql_py.circuit.writing import INLINE_BYTES, combine, compact, write
+from provsql_py.circuit.writing import combine, compact, write
 from provsql_py.errors import InvalidArgument, TypeMismatch, Unsupported
 from provsql_py.pg import arguments
 from provsql_py.pg.arguments import BRACKET
 from provsql_py.pg.values import dump, has_token, load
 
 TRUE, FALSE = "one()", "zero()"
+_CONDITIONED = "conditioned("
 
 
 def observe(x: bytes, datum: float) -> bytes:
@@ -74,7 +77,7 @@ def spells_event(text: str) -> bool:
 def probable(text: str, argument: str, op: str) -> str:
     """An event's text, refused if it is a density, which `op` cannot take."""
     text = arguments.event(text, argument)
-    if "observe(" in text or has_token(text):
+    if "observe(" in text or is_token(text):
         gates.refuse_density(op, [load(text, argument, EVENT)])
     return text
 
@@ -99,12 +102,15 @@ def connective(op: str) -> Callable[[Sequence[str | None]], str]:
     return apply
 
 
+_all = connective("times")
+
+
 def infix(op: str) -> Callable[[str | None, str | None], str | None]:
     """`&` or `||`."""
     apply = connective(op)
 
     def operator(left: str | None, right: str | None) -> str | None:
-        if left is not None and left.startswith("conditioned("):
+        if left is not None and left.startswith(_CONDITIONED):
             misplaced_condition()
         return None if left is None and right is None else apply((left, right))
 
@@ -127,7 +133,7 @@ def negate(text: str) -> str:
 
 def monus(left: str, right: str) -> str:
     """The left event and not the right one."""
-    return connective("times")((left, negate(right)))
+    return _all((left, negate(right)))
 
 
 def given(text: str) -> str:
@@ -136,7 +142,7 @@ def given(text: str) -> str:
         x, _, datum = text[3:-1].rpartition(",")
         if ")" not in datum and (number := arguments.literal(datum, "e")) is not None:
             return observe_weighted(x, number, 1.0)
-    if "eq(" not in text and not has_token(text):
+    if text.startswith("observe(") or ("eq(" not in text and not has_token(text)):
         return arguments.event(text, "e")
     event = load(text, "e", EVENT)
 
@@ -158,12 +164,16 @@ def _is_value(gate: Gate) -> bool:
 
 
 def condition(target: str | None, evidence: str | None) -> str | None:
-    """The target given the evidence. The result is never a token, so that `&` can see what it is."""
-    if target is None or evidence is None or (evidence := given(evidence)) == TRUE:
+    """The target given the evidence. The result is never a token, so `&` can see what it is."""
+    if target is None or evidence is None:
         return target
-    if len(target) + len(evidence) > INLINE_BYTES:
-        target, evidence = compact(target), compact(evidence)
-    return f"conditioned({target},{evidence})"
+    earlier = None
+    if target.startswith(_CONDITIONED):
+        # In `p | observe(bernoulli(p), 1)` both sides hold p's evidence, which would double.
+        bare, earlier = first_argument(target)
+        target, evidence = bare, evidence.replace(target, bare)
+    evidence = _all((earlier, given(evidence)))
+    return target if evidence == TRUE else f"{_CONDITIONED}{compact(target)},{compact(evidence)})"
 
 
 def to_boolean(text: str) -> bool:

@@ -88,15 +88,18 @@ def _load(text: str) -> Gate:
         for token in entry[1]:
             store.require(token)
         return entry[0]
-    if not has_token(text):
-        gate, tokens, size = parse(text), [], 50 * len(text)
-    elif storage.is_token(text):
-        gate, tokens = parse(text), [text]
-        size = footprint(gate)
-    else:
-        tokens = list(dict.fromkeys(_REFERENCES.findall(text)))
-        known = {token: _load(token) for token in tokens} if len(tokens) <= 4 else None
-        gate = parse(text, known)
-        size = footprint(gate)
-    _cache[text] = gate, tokens, min(max(size, _LEAST_BYTES), CACHE_BYTES * 3 // 4)
+    tokens = [text] if storage.is_token(text) else list(dict.fromkeys(_REFERENCES.findall(text)))
+    for token in tokens:
+        if token in _cache:
+            store.require(token)
+        elif token != text and len(tokens) <= 4:  # such as one fit, in the values of many rows
+            _load(token)
+    gate = parse(text, _recall)
+    _cache[text] = gate, tokens, min(max(footprint(gate), _LEAST_BYTES), CACHE_BYTES * 3 // 4)
     return gate
+
+
+def _recall(token: str) -> Gate | None:
+    """What a stored gate refers to exists if that gate does, so only the outermost are checked."""
+    entry = _cache.get(token)
+    return entry[0] if entry else None

@@ -214,3 +214,13 @@ def test_likelihood_weighting_estimates_what_the_rules_give(module_db, rule, row
     assert method == "likelihood_weighting"
     assert abs(estimate - mean) < 4.5 * sd / math.sqrt(ess)
     assert abs(log_estimate - log) < 4.5 * error < 0.2
+
+
+def test_a_posterior_updated_many_times_stays_small(exact):
+    mean, length = exact.row(
+        """WITH RECURSIVE t(n, p) AS (
+             SELECT 0, beta(1, 1) UNION ALL SELECT n + 1, p | observe(bernoulli(p), n % 4 = 0) FROM t WHERE n < 400)
+           SELECT expected(p), length(p::text) FROM t WHERE n = 400"""
+    )
+    assert mean == pytest.approx(101 / 402, rel=1e-12)
+    assert length < 10_000
