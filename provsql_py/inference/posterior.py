@@ -1,6 +1,7 @@
 """The posterior of one evidence: its independent parts, each solved when first asked about."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from provsql_py.circuit import gates
 from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.walking import is_random, walk
-from provsql_py.errors import Declined, InferenceFailed, InvalidArgument
+from provsql_py.errors import Declined, InferenceFailed
 from provsql_py.inference import conjugate, routes
 from provsql_py.inference.possibility import constant_solution, seems_possible
 from provsql_py.inference.solution import Report, Request, Solution
@@ -26,14 +27,54 @@ class Part:
         self.model = model
         self.request = request
         self.solved = solution
+        #: Gives the solution from a fit, or declines.
+        self.resume: Callable[[], Solution] | None = None
         self._possible = solution is not None
+        self._kept = False
 
     @property
     def solution(self) -> Solution:
         """Runs inference the first time."""
+        reasons = []
+        if self.solved is None and self.resume:
+            try:
+                self.solved, self._kept = self.resume(), True
+            except Declined as declined:
+                reasons.append(f"continuing from the fit: {declined.reason}")
         if self.solved is None:
-            self.solved = routes.solve(self.model, self.request, [])
+            self.solved = routes.solve(self.model, self.request, reasons)
         return self.solved
+
+    def keep(self, restore: Callable[[], Solution]) -> None:
+        """Take the solution from a fit of this very model."""
+        self.resume, self._possible = restore, True
+
+    @property
+    def kept(self) -> bool:
+        """Whether the solution comes from a fit."""
+        return bool(self.solution) and self._kept
+
+    @cached_property
+    def measured(self) -> Report:
+        """The report, with the best marginal likelihood that can be had."""
+        if self.solution.report.exact or self.kept:
+            return self.solution.report
+        from provsql_py.comparison.refining import refined
+
+        return refined(self.model, self.solution, self.request, may_sample=True)
+
+    def reports(self) -> list[Report]:
+        """Chains give no marginal likelihood by themselves, and none is worked out for this."""
+        report = self.solution.report
+        if self.improper:
+            status = "unverified" if report.evidence_status == "unverified" else "unavailable"
+            return [
+                each._replace(log_evidence=None, log_evidence_se=None, evidence_status=status)
+                for each in self.solution.reports()
+            ]
+        if report.exact or report.log_evidence is None:
+            return self.solution.reports()
+        return [self.measured]
 
     def require_possible(self) -> None:
         """A part that a question does not touch need only have a probability above zero."""
@@ -41,13 +82,14 @@ class Part:
             self._possible = bool(self.solved or seems_possible(self.model) or self.solution)
 
     @property
-    def improper(self) -> bool:
-        """Whether a prior is, which leaves the marginal likelihood without a scale."""
-        return any(
-            leaf.data.name == "flat"
-            and any(arg.op == "value" and np.isinf(arg.number).any() for arg in leaf.args)
-            for leaf in self.model.latents
-        )
+    def improper(self) -> list[Gate]:
+        """The leaves whose priors leave the marginal likelihood without a scale."""
+        flat = (leaf for leaf in self.model.latents if leaf.data.name.endswith("flat"))
+        return [
+            leaf
+            for leaf in flat
+            if not leaf.data.proper(*(g.number if g.op == "value" else np.nan for g in leaf.args))
+        ]
 
 
 class Posterior:
@@ -67,7 +109,10 @@ class Posterior:
         if not model.latents:
             self.parts.append(Part(model, self.request, constant_solution(model)))
             return
-        if self.request.settings.inference_method in ("auto", "exact"):
+        if (
+            self.request.settings.inference_method in ("auto", "exact")
+            and not self.request.proposal
+        ):
             try:
                 self.parts.append(Part(model, self.request, conjugate.solve(model, self.request)))
             except Declined:
@@ -98,24 +143,36 @@ class Posterior:
             namesakes = [index.leaves[owner] for gate in strangers for owner in index.holders(gate)]
             check_laws(list(dict.fromkeys(strangers + namesakes)))
 
+    def check_names(self) -> None:
+        """Refuse two different quantities under one name."""
+        self.check_laws(self.carriers)
+
+    def part_with(self, identity: str) -> Part | None:
+        """The part in which this variable is latent."""
+        index, owners = self._latents
+        positions = index.find(identity)
+        return None if positions is None else owners[index.locate(positions)[0][0]]
+
     def reports(self) -> list[Report]:
         """A report for each independent part."""
-        return [report for part in self.parts for report in part.solution.reports()]
+        return [report for part in self.parts for report in part.reports()]
 
     def log_evidence(self) -> float:
-        """The log marginal likelihood, with every constant."""
-        if any(part.improper for part in self.parts):
-            raise InvalidArgument(
-                "the evidence has an improper flat() prior, so its marginal likelihood is undefined",
-                hint="Give that variable a proper prior.",
-            )
+        """The log marginal likelihood, with every constant. An improper density counts as 1."""
         total = 0.0
-        for part in self.parts:
-            report = part.solution.report
+        for report in (part.measured for part in self.parts):
             if report.log_evidence is None:
-                raise InferenceFailed(f"{report.method} gives no marginal likelihood")
+                raise InferenceFailed(
+                    f"{report.method} gives no marginal likelihood, and bridge sampling from its "
+                    "draws did not converge",
+                    hint="Raise provsql.rv_mc_samples, or fit with more samples or with smc.",
+                )
             total += report.log_evidence
         return total
+
+    def log_evidence_error(self) -> float:
+        """The standard error of `log_evidence`."""
+        return math.hypot(*(part.measured.log_evidence_se or 0.0 for part in self.parts))
 
     @cached_property
     def _carriers(self) -> dict[Gate, None]:

@@ -169,6 +169,19 @@ def _is_root(gate: Gate) -> bool:
 
 
 def gather_evidence(targets: Sequence[Gate], evidence: Gate | None) -> tuple[list[Gate], Gate]:
+    """Like `lift_evidence`, with uncertain rows bound to their probabilities of this moment."""
+    if _has_rows(targets, evidence):
+        from provsql_py.lineage.binding import bind
+
+        *targets, evidence = bind([*targets, evidence or gates.ONE])
+    return lift_evidence(targets, evidence)
+
+
+def _has_rows(targets: Sequence[Gate], evidence: Gate | None) -> bool:
+    return any(gate.flags & gates.INPUT for gate in (*targets, evidence or gates.ONE))
+
+
+def lift_evidence(targets: Sequence[Gate], evidence: Gate | None) -> tuple[list[Gate], Gate]:
     """The targets without conditions, and all that they and the evidence are conditioned on."""
     targets, carried = lift_conditions(targets)
     if evidence is None:
@@ -181,7 +194,11 @@ def gather_evidence(targets: Sequence[Gate], evidence: Gate | None) -> tuple[lis
 
 def ask(targets: Sequence[Gate], evidence: Gate | None, settings: Settings) -> Question:
     """The question of some targets given an evidence, and given whatever they carry."""
-    targets, evidence = gather_evidence(targets, evidence)
+    if _has_rows(targets, evidence):
+        from provsql_py.lineage.binding import summarise
+
+        targets, evidence = summarise(targets, evidence or gates.ONE, settings)
+    targets, evidence = lift_evidence(targets, evidence)
     if (
         evidence.op in ("plate", "observe")
         and len(targets) == 1

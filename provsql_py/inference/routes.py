@@ -25,6 +25,8 @@ ROUTES = (
     Route("smc", "smc"),
     Route("mh", "mh"),
 )
+#: The methods that take a proposal.
+PROPOSING = ("importance", "smc", "mh")
 
 
 def solve(model: Model, request: Request, reasons: list[str]) -> Solution:
@@ -33,6 +35,8 @@ def solve(model: Model, request: Request, reasons: list[str]) -> Solution:
     may_sample = settings.rv_mc_samples > 0 and settings.inference_method != "exact"
     for route in ROUTES:
         if settings.inference_method not in ("auto", route.method):
+            continue
+        if request.proposal and route.method not in PROPOSING:
             continue
         if route.method != "exact" and not may_sample:
             break

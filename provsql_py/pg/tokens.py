@@ -2,15 +2,17 @@
 
 from provsql_py.circuit import storage
 from provsql_py.circuit.operations import NUMBER
-from provsql_py.circuit.writing import INLINE_BYTES
+from provsql_py.circuit.writing import INLINE_BYTES, write
 from provsql_py.errors import ReadOnly
 from provsql_py.pg import store
 from provsql_py.pg.values import has_token, load
 
 
 def to_token(text: str) -> str:
-    """Stores a value, and returns its token."""
-    load(text, "value")
+    """Stores a value, and returns its token. An observation has one, however it was spelled."""
+    gate = load(text, "value")
+    if gate.op == "observe" and not has_token(text):
+        text = write(gate)
     token = text if storage.is_token(text) else store.put(storage.CIRCUIT, text.encode())
     if token is None:
         raise ReadOnly(
@@ -31,6 +33,8 @@ def to_event(token: str) -> str:
 
     A small one comes back as it went in, so that it reads well and its rows fold.
     """
+    if store.is_input(token):
+        return f"input()#{token}"
     load(token, "token")
     body = store.get(token)[1]
     return token if len(body) > INLINE_BYTES or has_token(body.decode()) else body.decode()

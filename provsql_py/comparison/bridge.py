@@ -1,0 +1,189 @@
+"""Bridge sampling: a target's integral from draws of it (Meng and Wong 1996; Gronau et al. 2017).
+
+With q the target, g a proposal, and s_p, s_g the shares of posterior and proposal draws, the
+integral r is the fixed point of
+
+    r = mean over g's draws of q / (s_p·q + s_g·r·g) ÷ mean over q's draws of g / (s_p·q + s_g·r·g).
+
+g is fitted to one half of the posterior's draws, and the mean is taken over the other.
+"""
+
+from math import inf, log, pi
+from typing import NamedTuple
+
+import numpy as np
+
+from provsql_py import runtime
+from provsql_py.errors import Declined
+from provsql_py.samplers import convergence
+from provsql_py.samplers.target import Target
+from provsql_py.samplers.weights import effective_size, log_mean_exp, log_sum_exp, normalise
+
+#: Warp-III is a full Gaussian against the target made symmetric (Meng and Schilling 2002).
+PROPOSALS = ("warp3", "full", "diagonal")
+FEWEST_DRAWS = 40
+MOST_CORRELATED = 1500
+# When fewer draws than this carry either mean, the two laws barely overlap and the error is unknown.
+LEAST_OVERLAP = 10.0
+_BATCH_NUMBERS = 500_000
+_BATCH_PRODUCTS = 200_000_000
+
+
+class Estimate(NamedTuple):
+    """The log of an integral. `posterior_error` is the part that no more proposal draws remove."""
+
+    log_marginal: float
+    iterations: int
+    converged: bool
+    std_error: float
+    posterior_error: float = 0.0
+
+
+class Bridge:
+    """`points` follow the target, with `log_weights` if any, as `chains` chains end to end."""
+
+    def __init__(
+        self,
+        target: Target,
+        generator: np.random.Generator,
+        points: np.ndarray,
+        log_weights: np.ndarray | None = None,
+        chains: int = 0,
+        proposal: str = PROPOSALS[0],
+    ) -> None:
+        if len(points) < FEWEST_DRAWS * max(chains, 1):
+            raise Declined(f"{len(points)} posterior draws are too few for bridge sampling")
+        if not np.isfinite(points).all():
+            raise Declined("a posterior draw rounds to an end of its variable's range")
+        self._target, self._generator = target, generator
+        self._warped = proposal == "warp3"
+        points = target.smeared(generator, points.copy())
+        log_weights = np.zeros(len(points)) if log_weights is None else log_weights
+        first, second = np.array_split(np.arange(len(points)).reshape(max(chains, 1), -1), 2, 1)
+        self._chains, first, second = len(second), first.ravel(), second.ravel()
+        self._fit(points[first], log_weights[first], proposal != "diagonal")
+        self._log_weights = log_weights[second] - log_sum_exp(log_weights[second])
+        self._posterior = np.concatenate(
+            [
+                self._log_ratios(self._standardised(points[rows]))
+                for rows in np.array_split(second, -(-len(second) // self._batch))
+            ]
+        )
+        if (self._posterior == -inf).mean() > 0.01:
+            raise Declined("the posterior's draws have no density")
+        self._proposed = np.empty(0)
+
+    @property
+    def posterior_draws(self) -> int:
+        """Those of the half that estimates."""
+        return len(self._posterior)
+
+    def estimate(self, count: int, max_iterations: int = 100, tolerance: float = 1e-6) -> Estimate:
+        """With `count` proposal draws in all; those of earlier calls are kept."""
+        progress = runtime.Progress("bridge sampling")
+        batches = [self._proposed]
+        for done in range(len(self._proposed), count, self._batch):
+            progress(f"{done:,} of {count:,} proposal draws")
+            shape = min(self._batch, count - done), self._target.dimension
+            batches.append(self._log_ratios(self._generator.standard_normal(shape)))
+        self._proposed = np.concatenate(batches)
+        if self._proposed.max() == -inf:
+            raise Declined("no proposal draw satisfies the evidence")
+        return iterate(
+            self._posterior,
+            self._log_weights,
+            self._chains,
+            self._proposed,
+            max_iterations,
+            tolerance,
+        )
+
+    def _fit(self, points: np.ndarray, log_weights: np.ndarray, correlated: bool) -> None:
+        """Correlations shrink by the share of them that is noise (Schäfer and Strimmer 2005)."""
+        shares, dimension = normalise(log_weights), self._target.dimension
+        self._mean = points[0] + shares @ (points - points[0])
+        self._scales = np.sqrt(shares @ (points - self._mean) ** 2)
+        if not self._scales.all():
+            raise Declined(f"every draw of {self._target.name(self._scales.argmin())} is the same")
+        self._log_volume = np.log(self._scales).sum() + dimension / 2 * log(2 * pi)
+        self._batch = max(1, _BATCH_NUMBERS // dimension)
+        self._factor = self._inverse = None
+        if not correlated or not 1 < dimension <= MOST_CORRELATED:
+            return
+        self._batch = min(self._batch, _BATCH_PRODUCTS // dimension**2)
+        rows = (points - self._mean) / self._scales * np.sqrt(shares)[:, None]
+        correlations = np.zeros((dimension, dimension))
+        for start in range(0, len(rows), self._batch):
+            runtime.poll()
+            correlations += rows[start : start + self._batch].T @ rows[start : start + self._batch]
+        size = effective_size(log_weights)
+        squares = correlations[np.triu_indices(dimension, 1)] ** 2
+        # With many draws to a dimension, shrinking would only blunt a narrow ridge.
+        noise = ((1 - squares) ** 2).sum() / size / squares.sum() if size < 30 * dimension else 0.0
+        noise = min(max(noise, 1e-13), 1.0)
+        self._factor = np.linalg.cholesky((1 - noise) * correlations + noise * np.eye(dimension))
+        runtime.poll()
+        self._inverse = np.linalg.inv(self._factor)
+        self._log_volume += np.log(np.diag(self._factor)).sum()
+
+    def _standardised(self, points: np.ndarray) -> np.ndarray:
+        scaled = (points - self._mean) / self._scales
+        return scaled if self._inverse is None else scaled @ self._inverse.T
+
+    def _log_ratios(self, standard: np.ndarray) -> np.ndarray:
+        """log q − log g at points given in the proposal's own standard coordinates."""
+        runtime.poll()
+        offsets = self._scales * (standard if self._factor is None else standard @ self._factor.T)
+        heights = self._target.log_density(self._mean + offsets)
+        if self._warped:
+            heights = np.logaddexp(heights, self._target.log_density(self._mean - offsets)) - log(2)
+        return heights + 0.5 * np.einsum("ij,ij->i", standard, standard) + self._log_volume
+
+
+def iterate(
+    posterior: np.ndarray,
+    log_shares: np.ndarray,
+    chains: int,
+    proposed: np.ndarray,
+    max_iterations: int,
+    tolerance: float,
+) -> Estimate:
+    """From log q − log g at the posterior's draws, whose weights sum to 1, and at the proposal's.
+
+    The error is Frühwirth-Schnatter's (2004): the relative errors of the two means, in quadrature.
+    """
+    shares = np.exp(log_shares)
+    centre = float(np.median(posterior))
+    posterior, proposed = posterior - centre, proposed - centre
+    ranks = posterior.argsort().argsort() / len(posterior)
+    size = effective_size(log_shares) / _inflation(shares * (ranks - shares @ ranks), chains)
+    own, other = np.log(np.array([size, len(proposed)]) / (size + len(proposed)))
+    estimate, step, iterations = 0.0, inf, 0
+    while iterations < max_iterations and abs(step) >= tolerance:
+        runtime.poll()
+        above = proposed - np.logaddexp(own + proposed, other + estimate)
+        below = log_shares - np.logaddexp(own + posterior, other + estimate)
+        step = log_mean_exp(above) - float(log_sum_exp(below)) - estimate
+        estimate, iterations = estimate + step, iterations + 1
+    deviations = normalise(below) - shares
+    inflation = _inflation(deviations, chains)
+    posterior_variance = deviations @ deviations * inflation
+    proposal_variance = max(1 / effective_size(above) - 1 / len(above), 0.0)
+    overlap = min(effective_size(above), effective_size(below) / inflation)
+    return Estimate(
+        centre + estimate,
+        iterations,
+        bool(abs(step) < tolerance and overlap >= LEAST_OVERLAP),
+        float(np.sqrt(posterior_variance + proposal_variance)),
+        float(np.sqrt(posterior_variance)),
+    )
+
+
+def _inflation(series: np.ndarray, chains: int) -> float:
+    """By how much dependence between neighbours raises the variance of a sum.
+
+    Particles with one ancestor are neighbours too.
+    """
+    if not np.ptp(series):
+        return 1.0
+    return max(1.0, len(series) / convergence.mean_ess(series.reshape(chains, -1, 1)).item())

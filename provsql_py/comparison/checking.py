@@ -1,0 +1,103 @@
+"""Marginal likelihoods by a chosen estimator, whatever route solved the posterior."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from provsql_py import runtime
+from provsql_py.comparison import refining
+from provsql_py.comparison.bridge import Estimate
+from provsql_py.comparison.marginals import Evidence
+from provsql_py.errors import Declined, InferenceFailed
+from provsql_py.inference import routes
+from provsql_py.inference.posterior import Part, Posterior
+from provsql_py.lowering.lowered import lower
+from provsql_py.model.parts import split_rows
+from provsql_py.samplers import smc
+from provsql_py.samplers.target import Goal
+
+CLOSE_RATIO = 1.05
+CLOSE_ERRORS = 3.0
+_SMC = 3  # the purpose of its generator
+
+
+class Check(NamedTuple):
+    smc_log_evidence: float
+    smc_std_error: float
+    bridge_log_evidence: float
+    bridge_std_error: float
+    difference: float
+    agree: bool
+
+
+def by_bridge(evidence: Evidence, options: refining.Options) -> Estimate:
+    """From the posterior's draws. An exact posterior is drawn from."""
+
+    def estimate(part: Part) -> Estimate:
+        own = options._replace(may_sample=not part.kept)
+        return refining.estimate_of(part.model, part.solution, part.request, own)
+
+    return _over_parts(evidence, "bridge sampling", estimate)
+
+
+def check(evidence: Evidence) -> Check:
+    """The two share no draw: SMC starts afresh, from the prior where it can."""
+
+    def tempered(part: Part) -> Estimate:
+        request = part.request
+        goal = Goal(request.least_ess, request.settings.rv_mc_samples)
+        sample = smc.sample(lower(part.model).target, request.rng(_SMC), goal)
+        assert sample.log_evidence is not None and sample.log_evidence_se is not None
+        return Estimate(sample.log_evidence, 0, True, sample.log_evidence_se)
+
+    bridged = by_bridge(evidence, refining.Options())
+    if not bridged.converged:
+        raise InferenceFailed("bridge sampling did not converge, so there is nothing to compare")
+    sequential = _over_parts(evidence, "SMC", tempered)
+    difference = sequential.log_marginal - bridged.log_marginal
+    error = math.hypot(sequential.std_error, bridged.std_error)
+    return Check(
+        sequential.log_marginal,
+        sequential.std_error,
+        bridged.log_marginal,
+        bridged.std_error,
+        difference,
+        abs(difference) <= max(math.log(CLOSE_RATIO), CLOSE_ERRORS * error),
+    )
+
+
+def _over_parts(evidence: Evidence, method: str, estimate: Callable[[Part], Estimate]) -> Estimate:
+    request = evidence.whole.request
+    if not request.settings.rv_mc_samples:
+        raise routes.sampling_forbidden(request, f"{method} needs draws")
+    if evidence.improper:
+        runtime.warn(
+            "the evidence has an improper flat() prior, whose density is taken as 1",
+            "The figure means something only against a model that has the same prior.",
+        )
+    try:
+        whole = list(_estimates(evidence.whole, estimate))
+        given = list(_estimates(evidence.given, estimate)) if evidence.given else []
+    except Declined as declined:
+        raise InferenceFailed(f"{method} gives no estimate: {declined.reason}") from None
+    both = whole + given
+    return Estimate(
+        math.fsum([*(e.log_marginal for e in whole), *(-e.log_marginal for e in given)]),
+        max((each.iterations for each in both), default=0),
+        all(each.converged for each in both),
+        math.hypot(*(each.std_error for each in both)),
+    )
+
+
+def _estimates(posterior: Posterior, estimate: Callable[[Part], Estimate]) -> Iterator[Estimate]:
+    """Conjugate groups that were solved together are taken one by one, each with its own stream."""
+    stream = len(posterior.parts)
+    for part in posterior.parts:
+        if not part.model.latents:
+            yield Estimate(part.solution.report.log_evidence or 0.0, 0, True, 0.0)
+        elif len(models := split_rows(part.model)) == 1:
+            yield estimate(part)
+        else:
+            for model in models:
+                stream += 1
+                yield estimate(Part(model, part.request._replace(stream=stream), part.solution))

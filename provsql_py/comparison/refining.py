@@ -1,0 +1,106 @@
+"""Bridge sampling on a solved model, with as many draws as a precise marginal likelihood takes."""
+
+from contextlib import suppress
+from math import ceil, inf
+from typing import NamedTuple
+
+from provsql_py.comparison.bridge import PROPOSALS, Bridge, Estimate
+from provsql_py.comparison.draws import is_sampled, joint_draws
+from provsql_py.errors import Declined, InferenceFailed
+from provsql_py.inference import routes
+from provsql_py.inference.solution import Report, Request, Solution
+from provsql_py.lowering.lowered import lower
+from provsql_py.model.parts import Model
+from provsql_py.samplers.target import Target
+
+#: The standard error at which the work stops.
+PRECISE = 0.005
+# Arithmetic operations that may go into improving on a first estimate: some seconds' worth.
+_BUDGET = 4e9
+_EXACT_DRAWS = 4000
+_MOST_NUMBERS = 20_000_000
+_MOST_GROWTH = 16.0
+_MOST_ROUNDS = 3
+_EVALUATIONS_PER_CHAIN_DRAW = 15
+_BRIDGE = 2  # the purpose of its generator
+
+
+class Options(NamedTuple):
+    """With no `proposal_draws`, their number grows until the estimate is precise."""
+
+    proposal_draws: int | None = None
+    max_iterations: int = 100
+    tolerance: float = 1e-6
+    proposal: str = PROPOSALS[0]
+    #: Whether a sampler may be run again, for longer, when its draws are too few.
+    may_sample: bool = True
+
+
+def refined(model: Model, solution: Solution, request: Request, *, may_sample: bool) -> Report:
+    """A sampler's report, with bridge sampling's marginal likelihood where that is the better.
+
+    A forced method keeps its own estimate, if it makes one.
+    """
+    report = solution.report
+    own_error = inf if report.log_evidence is None else report.log_evidence_se or 0.0
+    if own_error <= PRECISE or (request.forced and own_error < inf):
+        return report
+    with suppress(Declined):
+        estimate = estimate_of(model, solution, request, Options(may_sample=may_sample))
+        if estimate.converged and estimate.std_error < own_error:
+            trusted = report.evidence_status != "unverified"
+            return report._replace(
+                log_evidence=estimate.log_marginal,
+                log_evidence_se=estimate.std_error,
+                evidence_status="estimate" if trusted else "unverified",
+            )
+    return report
+
+
+def estimate_of(model: Model, solution: Solution, request: Request, options: Options) -> Estimate:
+    """The last round's estimate. Each round has more posterior draws than the one before."""
+    lowered, generator = lower(model), request.rng(_BRIDGE)
+    target, count = lowered.target, _EXACT_DRAWS
+    for rounds_left in reversed(range(_MOST_ROUNDS)):
+        draws = joint_draws(solution, lowered.drawn, count, generator)
+        points = lowered.points(draws.values)
+        bridge = Bridge(
+            target, generator, points, draws.log_weights, draws.chains, options.proposal
+        )
+        estimate = _with_enough_proposals(bridge, target, options)
+        cost = draws.size * _work(target) * (_EVALUATIONS_PER_CHAIN_DRAW if draws.chains else 3)
+        growth = min(
+            max(2.0, 2.5 * (estimate.posterior_error / PRECISE) ** 2),
+            _MOST_GROWTH,
+            _BUDGET / cost,
+            _MOST_NUMBERS / (draws.size * model.index.size),
+        )
+        if not rounds_left or growth < 2 or estimate.posterior_error <= 0.8 * PRECISE:
+            break
+        count = ceil(growth * draws.size)
+        if is_sampled(solution):
+            if not options.may_sample:
+                break
+            samples = ceil(growth * request.settings.rv_mc_samples)
+            request = request._replace(settings=request.settings._replace(rv_mc_samples=samples))
+            try:
+                solution = routes.solve(model, request, [])
+            except InferenceFailed:
+                break
+    return estimate
+
+
+def _with_enough_proposals(bridge: Bridge, target: Target, options: Options) -> Estimate:
+    count = options.proposal_draws or bridge.posterior_draws
+    most = min(32 * count, _BUDGET / 4 / _work(target), _MOST_NUMBERS / 10)
+    while True:
+        estimate = bridge.estimate(count, options.max_iterations, options.tolerance)
+        enough = estimate.std_error <= max(PRECISE, 1.1 * estimate.posterior_error)
+        if options.proposal_draws or enough or 3 * count > most:
+            return estimate
+        count *= 3
+
+
+def _work(target: Target) -> float:
+    """Of one evaluation, with the draw of its point."""
+    return target.work + 20 * target.dimension + target.dimension**2 / 10

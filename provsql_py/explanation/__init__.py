@@ -1,0 +1,1 @@
+"""How much each observation moved an answer."""

@@ -1,0 +1,164 @@
+"""Two ways to value a set of observations: by sufficient statistics, or by inference afresh."""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from provsql_py import families, runtime
+from provsql_py.circuit import gates
+from provsql_py.circuit.gates import Gate
+from provsql_py.circuit.walking import take
+from provsql_py.errors import Declined, InvalidArgument
+from provsql_py.families import conjugacy
+from provsql_py.inference import messages, questions
+from provsql_py.inference.conjugate import Belief
+from provsql_py.inference.posterior import Posterior
+from provsql_py.inference.solution import Request
+from provsql_py.model.conditioning import strip_names
+from provsql_py.model.likelihood import Likelihood, Term
+from provsql_py.model.parts import Model
+from provsql_py.model.variables import width
+from provsql_py.readouts import answers
+from provsql_py.runtime import Settings
+
+_MOST_CONJUGATE_VARIABLES = 16
+
+
+class Question(NamedTuple):
+    """The mean or the variance of `target`, given `background` and some rows of `players`."""
+
+    target: Gate
+    background: Gate
+    players: Sequence[Gate]
+    variance: bool
+    settings: Settings
+
+    def finite(self, worths: Any) -> np.ndarray:
+        if not np.isfinite(worths).all():
+            raise InvalidArgument(
+                f"the target has no finite {'variance' if self.variance else 'mean'} under the "
+                "prior or given some of the observations, so the shift is undefined",
+                hint="Explain a bounded quantity, such as the event (x > 0).",
+            )
+        return np.asarray(worths, float)
+
+
+class RefittingGame:
+    """Each coalition's posterior comes by whichever route suits it. A state is a row of flags each."""
+
+    most_players = 100
+    budget = 2000
+    kind = "a model that is not conjugate"
+
+    def __init__(self, question: Question) -> None:
+        self._question = question
+        self.players = sum(map(width, question.players))
+        self._cuts = np.cumsum([width(event) for event in question.players])
+        self._worths: dict[bytes, float] = {}
+        self._progress = runtime.Progress("Shapley values")
+
+    def empty(self, count: int) -> np.ndarray:
+        return np.zeros((count, self.players + 1), bool)
+
+    def join(self, state: np.ndarray, players: np.ndarray) -> np.ndarray:
+        state[np.arange(len(state)), players] = True
+        return state
+
+    def worth(self, state: np.ndarray) -> np.ndarray:
+        for members in state[:, :-1]:
+            if members.tobytes() not in self._worths:
+                self._progress(f"{len(self._worths):,} posteriors")
+                self._worths[members.tobytes()] = self._moment(members)
+        return np.array([self._worths[members.tobytes()] for members in state[:, :-1]])
+
+    def _moment(self, members: np.ndarray) -> float:
+        target, background, players, variance, settings = self._question
+        plates = [
+            gates.plate("times", int(own.sum()), *take([event], np.flatnonzero(own)))
+            for event, own in zip(players, np.split(members, self._cuts), strict=False)
+            if own.any()
+        ]
+        posterior = Posterior(gates.make("times", background, *plates), Request(settings))
+        asked = questions.Question([target], posterior)
+        return float(self._question.finite(answers.moment(asked, 1 + variance, variance)))
+
+
+class ConjugateGame:
+    """A state holds, for each latent variable, a message with an entry for each coalition."""
+
+    most_players = 10_000
+    budget = 8_000_000
+    kind = "a conjugate model"
+
+    def __init__(self, question: Question) -> None:
+        if question.settings.inference_method not in ("auto", "exact"):
+            raise Declined("a sampler is forced")
+        self._question = question
+        self.players = sum(map(width, question.players))
+        terms = _plain_terms(question)
+        self._model = model = Model(terms)
+        if model.index.size > _MOST_CONJUGATE_VARIABLES:
+            raise Declined("the observations bear on too many variables")
+        leaves = [take([leaf], row)[0] for leaf in model.latents for row in range(width(leaf))]
+        self._beliefs = [Belief(leaf) for leaf in leaves]
+        if any(belief.limits for belief in self._beliefs):
+            raise Declined("a prior is truncated")
+        by_source = {term.source: term for term in terms}
+        if not all(event in by_source for event in question.players):
+            raise Declined("an observation is not one term")
+        own = [by_source.pop(event) for event in question.players]
+        self._rows, self._given = [], []
+        for position in range(len(leaves)):
+            rows = [self._message(term, position, each_row=True) for term in own]
+            nobody = np.zeros((len(rows[0]), 1))
+            kind = type(rows[0])
+            self._rows.append(kind(*np.hstack([*map(np.array, rows), nobody])))
+            given = [self._message(term, position, each_row=False) for term in by_source.values()]
+            self._given.append(reduce(kind.merge, given, kind(*nobody)))
+        self.worth(self.empty(2))
+
+    def _message(self, term: Term, position: int, *, each_row: bool) -> Any:
+        """About one variable. Rows about the others go to a last group, which is dropped."""
+        slot, prior = messages.random_slot(term), self._beliefs[position].prior
+        size = term.rows if each_row else 1
+        own = np.broadcast_to(self._model.index.find(slot.leaf.identity) == position, term.rows)
+        if not own.any():
+            kind = conjugacy.MESSAGES.get(prior)
+            if kind is None:
+                raise Declined(f"{prior} is no conjugate prior")
+            return kind(*np.zeros((len(kind._fields), size)))
+        if own.all() and not each_row:
+            return messages.message(term, slot, prior)
+        groups = np.where(own, np.arange(term.rows) % size, size)
+        message = messages.message(term, slot, prior, groups, size + 1)
+        return type(message)(*(np.broadcast_to(field, size + 1)[:size] for field in message))
+
+    def empty(self, count: int) -> list[Any]:
+        return [type(given)(*np.repeat(np.array(given), count, axis=1)) for given in self._given]
+
+    def join(self, state: list[Any], players: np.ndarray) -> list[Any]:
+        return [
+            message.merge(type(rows)(*(field[players] for field in rows)))
+            for message, rows in zip(state, self._rows, strict=True)
+        ]
+
+    def worth(self, state: list[Any]) -> np.ndarray:
+        (belief, *others), question = self._beliefs, self._question
+        if others or question.target is not belief.leaf:
+            raise Declined("the target is not the variable itself")
+        family, parameters = families.get(belief.prior), state[0].update(*belief.parameters)[0]
+        return question.finite((family.variance if question.variance else family.mean)(*parameters))
+
+
+def _plain_terms(question: Question) -> list[Term]:
+    """Leaving a row out must change nothing but its own term, so no observed leaf is used twice."""
+    plates = [gates.plate("times", width(event), event) for event in question.players]
+    likelihood = Likelihood(gates.make("times", *strip_names([question.background]), *plates))
+    used = [question.target]
+    for term in likelihood.terms:
+        used += term.source.args[0].args if term.source.op == "observe" else [term.source]
+    if likelihood.pins.apply(used) != used or likelihood.recoveries.apply(used[:1]) != used[:1]:
+        raise Declined("an observed variable is used again")
+    return likelihood.terms

@@ -1,0 +1,1 @@
+"""Posteriors kept inside a value, and continued when evidence is added."""

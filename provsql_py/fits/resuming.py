@@ -1,0 +1,114 @@
+"""The posterior of an evidence that holds fits: what they cover is not inferred again."""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+
+from provsql_py.circuit import gates
+from provsql_py.circuit.gates import Gate
+from provsql_py.circuit.walking import footprint, walk
+from provsql_py.errors import Declined
+from provsql_py.fits import format
+from provsql_py.inference.posterior import Part, Posterior
+from provsql_py.inference.solution import Request, Solution
+from provsql_py.model.likelihood import Term
+from provsql_py.model.parts import Model, split_rows, split_terms
+from provsql_py.model.variables import label
+from provsql_py.runtime import Settings
+
+
+def resume(evidence: Gate, request: Request) -> Posterior:
+    """The evidence has no `conditioned` gate."""
+    if evidence.op == "fitted":
+        return _opened(evidence, request)
+    fits = fits_in(evidence)
+    posterior = Posterior(gates.make("times", *fits, evidence), request)
+    if not any(format.holds_records(fit.data) for fit in fits):
+        return posterior
+    terms = posterior.likelihood.terms
+    if (largest := _opened(fits[0], request)).likelihood.terms == terms:
+        return largest
+    inherit(posterior, fits, terms, request.least_ess)
+    return posterior
+
+
+def fits_in(evidence: Gate) -> list[Gate]:
+    """The fits among the factors of an evidence, largest first."""
+    found = walk([evidence], children=lambda gate: gate.args if gate.op == "times" else ())
+    return sorted((gate for gate in found if gate.op == "fitted"), key=footprint, reverse=True)
+
+
+def _opened(fit: Gate, request: Request) -> Posterior:
+    """Settings choose no method here. A closed form is not stored, but worked out again."""
+    stored, settings = format.read(fit.data), request.settings
+    if stored.records:
+        from provsql_py.fits.records import restore
+
+        samples = settings.rv_mc_samples or Settings().rv_mc_samples
+        settings = settings._replace(rv_mc_samples=samples, inference_method="auto")
+    posterior = Posterior(fit, Request(settings._replace(inference_method=stored.method)))
+    posterior.request = Request(settings)
+    for record in stored.records:
+        if (part := posterior.part_with(record.variables[0])) is None:
+            raise format.malformed("it belongs to another evidence")
+        part.keep(partial(restore, part.model, record))
+    for part in posterior.parts:
+        method = stored.method if part.resume else "exact"
+        part.request = part.request._replace(settings=settings._replace(inference_method=method))
+    return posterior
+
+
+def inherit(
+    posterior: Posterior, fits: Sequence[Gate], terms: list[Term], least_ess: float
+) -> None:
+    """Have each unsolved part start from a fit's draws. `terms` are the evidence's, fits first.
+
+    A fit is of no use once other factors change its own, as by observing one of its variables.
+    """
+    known = set(terms)
+    for fit in fits:
+        if not format.holds_records(fit.data):
+            continue
+        old = _opened(fit, posterior.request)
+        if not known.issuperset(old.likelihood.terms):
+            continue
+        additions = _Additions(posterior, old, terms, least_ess)
+        for earlier in old.parts:
+            if earlier.resume:
+                part = posterior.part_with(label(earlier.model.latents[0], 0))
+                if part and not part.solved and not part.resume:
+                    part.resume = partial(additions.solve, earlier, part)
+
+
+class _Additions:
+    """What an evidence has beyond one of its fits."""
+
+    def __init__(
+        self, whole: Posterior, old: Posterior, terms: list[Term], least_ess: float
+    ) -> None:
+        self._whole, self._old, self._terms, self._least_ess = whole, old, terms, least_ess
+
+    @cached_property
+    def _by_part(self) -> dict[Part | None, list[Term]]:
+        own = set(self._old.likelihood.terms)
+        found: dict[Part | None, list[Term]] = {}
+        for model in split_terms([term for term in self._terms if term not in own]):
+            if model.latents:
+                for piece in split_rows(model) if len(self._whole.parts) > 1 else [model]:
+                    part = self._whole.part_with(label(piece.latents[0], 0))
+                    found.setdefault(part, []).extend(piece.terms)
+        return found
+
+    def solve(self, earlier: Part, part: Part) -> Solution:
+        from provsql_py.fits.records import Kept
+        from provsql_py.fits.updating import continued
+
+        added = part.model.observations - earlier.model.observations
+        if not added:
+            return earlier.solution
+        new = Model(self._by_part.get(part, []))
+        if new.observations != added:
+            raise Declined("the new rows join parts of it that were independent")
+        if not part.request.settings.rv_mc_samples:
+            raise Declined("sampling is forbidden")
+        assert isinstance(earlier.solution, Kept)
+        return continued(earlier.solution, new, part.model, part.request, self._least_ess)
