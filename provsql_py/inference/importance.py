@@ -7,6 +7,9 @@ from provsql_py.model.parts import Model
 from provsql_py.samplers import importance
 from provsql_py.samplers.modes import survey
 
+# Below this much arithmetic per variable, a funnel nearly always defeats a fitted proposal.
+WORK_WORTH_A_TRY = 300
+
 
 def solve(model: Model, request: Request) -> Solution:
     if proposal := sampling.proposal_of(request):
@@ -16,6 +19,8 @@ def solve(model: Model, request: Request) -> Solution:
         return proposed.solve(model, request, proposal, by_importance)
     if not request.forced:
         target = sampling.lowered_model(model).target
+        if target.groups and target.work < WORK_WORTH_A_TRY * target.dimension:
+            raise Declined("group-level variables have too little data to be nearly normal")
         sampling.require_one_mode(target, request)
         if not survey(target, request.rng()).complete:
             raise Declined("the posterior has mass away from its peak")

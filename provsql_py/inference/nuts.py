@@ -16,14 +16,17 @@ def solve(model: Model, request: Request) -> Solution:
             raise InvalidArgument("nuts takes no proposal", hint="Use importance, smc or mh.")
         raise Declined("it takes no proposal")
     best = sampling.lowered_model(model)
-    sampling.require_one_mode(best.target, request)
+    if not best.target.groups:
+        sampling.require_one_mode(best.target, request)
     first = best if best.target.differentiable else lower(model, gradient=True)
     goal, generator = sampling.goal_of(request), request.rng()
     for centred in (None, False, True) if first.choices and first.target.differentiable else ():
         lowered = first if centred is None else lower(model, gradient=True, centred=centred)
         try:
             sample = nuts.sample(lowered.target, generator, goal._replace(forced=False), range(2))
-        except Declined:
+        except Declined as declined:
+            if nuts.separated(declined) and not request.forced:
+                raise
             continue
         return sampling.solution_of(model, lowered, sample)
     levels = range(2 if first.choices else 0, 3)

@@ -26,7 +26,7 @@ VECTORS = SUBTREES + 3 * (DEEPEST + 2)
 (DEPTH, LEAVES, SIDE, JITTERED, ENERGY, LOG_WEIGHT, NEW_LOG_WEIGHT) = range(6, 13)
 (DENSITY, NEW_DENSITY, ACCEPTANCES, STEPS, SCALARS) = range(13, 18)
 # Columns of `statistics`, and how a trajectory can end.
-(LOG_DENSITY, ACCEPTANCE, LEAPFROGS, ENDING, STEP_SIZE, STATISTICS) = range(6)
+(LOG_DENSITY, LEAPFROGS, ENDING, STEP_SIZE, STATISTICS) = range(5)
 (GOING, TURNED, DIVERGED, HIT_WALL) = range(4)
 
 _helper = njit(fastmath={"contract", "reassoc"}, **OPTIONS)
@@ -89,7 +89,6 @@ def _finish(state: np.ndarray, statistics: np.ndarray, ending: int) -> None:
     """Record a transition and, while adapting, take a Robbins-Monro step on the step size."""
     done, acceptance = int(state[DONE]), state[ACCEPTANCES] / state[STEPS]
     statistics[done, LOG_DENSITY] = state[DENSITY]
-    statistics[done, ACCEPTANCE] = acceptance
     statistics[done, LEAPFROGS] = state[STEPS]
     statistics[done, ENDING] = ending
     statistics[done, STEP_SIZE] = state[STEP]

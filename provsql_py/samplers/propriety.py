@@ -10,6 +10,7 @@ from provsql_py.samplers.weights import log_sum_exp
 # Past this, exp() of a coordinate or of its double overflows, and a density says nothing.
 OVERFLOW = 170.0
 _DISTANCES = 2.0 ** np.arange(-20, np.log2(WIDEST) + 2)
+_GLANCES = np.array([OVERFLOW / 2, OVERFLOW, WIDEST / 2, WIDEST])
 _RADII = 4.0 ** np.arange(1, 6)
 _SLICES = np.array([20.0, 40.0, 60.0])
 
@@ -55,20 +56,31 @@ def look_around(target: Target, point: np.ndarray, factor: np.ndarray) -> np.nda
 
 def check_rays(target: Target, point: np.ndarray, rays: np.ndarray, widths: np.ndarray) -> None:
     """Raise if the density never falls off along one of the rays from the point."""
-    height = target.log_density(point[None])[0]
+    rays = rays[np.abs(rays).max(axis=1) > 0]
+    if not len(rays):
+        return
     with np.errstate(all="ignore"):
-        for ray in rays[np.abs(rays).max(axis=1) > 0]:
-            ray = ray / np.abs(ray).max()
+        rays = rays / np.abs(rays).max(axis=1)[:, None]
+        reaches = LONGEST_RIDGE / 10 / np.abs(rays / widths).max(axis=1)
+        # A few distances rule out most rays.
+        distances = np.column_stack([reaches, np.tile(_GLANCES, (len(rays), 1))])
+        glances = target.log_density(
+            np.vstack([point, *point + distances[..., None] * rays[:, None]])
+        )
+        height, glances = glances[0], glances[1:].reshape(distances.shape)
+        level = (np.abs(glances[:, 0] - height) < 1.0) & (target.draw_prior is None)
+        suspect = level | (glances[:, 2::2] - glances[:, 1::2] > -1.0).any(axis=1)
+        for ray, reach, is_level in zip(
+            rays[suspect], reaches[suspect], level[suspect], strict=True
+        ):
             values = target.log_density(point + _DISTANCES[:, None] * ray)
-            reach = _DISTANCES * np.abs(ray / widths).max()
-            fallen = np.append(values < height - 1.0, True).argmax()
-            level = fallen and reach[fallen - 1] > LONGEST_RIDGE / 10 and values.max() < height + 1
-            if level and target.draw_prior is None:
+            if is_level and (np.abs(values[reach > _DISTANCES] - height) < 1.0).all():
                 raise improper(target, ray, "its density stays level")
             finite = np.append(values == -np.inf, True).argmax()
             # A wall of the target's own is no overflow.
-            far = WIDEST if target.walled else OVERFLOW
-            ends_far = finite > 2 and _DISTANCES[finite - 1] > far
+            ends_far = finite > 2 and _DISTANCES[finite - 1] > (
+                WIDEST if target.walled else OVERFLOW
+            )
             if ends_far and np.diff(values[finite - 3 : finite]).min() > -1e-6:
                 raise improper(target, ray, "its density does not fall off")
 

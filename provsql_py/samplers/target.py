@@ -47,6 +47,16 @@ class Site:
         return self.address or "an unnamed variable"
 
 
+class Group(NamedTuple):
+    """Variables location + scale · noise, whose location and scale read earlier coordinates only."""
+
+    coordinates: np.ndarray
+    location: Value
+    scale: Value
+    #: Whether the coordinates are the noise, not the values.
+    standardised: bool
+
+
 @dataclass(eq=False)
 class Target:
     """An unnormalised posterior over `dimension` coordinates. A NaN density counts as zero."""
@@ -66,6 +76,8 @@ class Target:
     start: np.ndarray | None = None
     #: For proposals: a site per coordinate, parents first, the coordinate being its plain value.
     sites: Sequence[Site] = ()
+    #: Group-level variables with a random scale, whose funnels NUTS then removes.
+    groups: Sequence[Group] = ()
 
     @cached_property
     def density(self) -> Value:

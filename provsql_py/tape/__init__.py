@@ -14,7 +14,15 @@ from provsql_py.tape.derivative import differentiable, gradient, smooth, walled
 from provsql_py.tape.functions import expit, softplus
 from provsql_py.tape.graph import Graph
 from provsql_py.tape.tracer import Tracer, Value, parameters
-from provsql_py.tape.vectors import apply, concatenate, gather, matvec, segment_sum, total
+from provsql_py.tape.vectors import (
+    apply,
+    concatenate,
+    gather,
+    matvec,
+    segment_sum,
+    substitute,
+    total,
+)
 
 __all__ = [
     "Batched",
@@ -33,6 +41,7 @@ __all__ = [
     "segment_sum",
     "smooth",
     "softplus",
+    "substitute",
     "total",
     "walled",
     "where",

@@ -13,7 +13,7 @@ from provsql_py.tape.functions import (
     scalar_and_vector,
     square,
 )
-from provsql_py.tape.graph import Bounds, Graph, Node, as_slice
+from provsql_py.tape.graph import Bounds, Graph, Node, as_slice, schedule
 from provsql_py.tape.tracer import (
     Constant,
     Tracer,
@@ -133,6 +133,25 @@ def apply(function: Callable[..., np.ndarray], values: Sequence[Any], size: int 
         return function(*(np.array(value, float, ndmin=2) for value in values)).reshape(size)
     graph = traced[0].graph
     return traced[0].of(graph.node("apply", tuple(_full_nodes(graph, values)), size, function))
+
+
+def substitute(values: Sequence[Any], point: Tracer) -> list[Any]:
+    """The same values as functions of `point`, which takes the place of the parameter vector."""
+    graph = point.graph
+    copies = {graph.input: point.full_node()}
+    for node in schedule(value.node() for value in values if type(value) is Tracer):
+        if node not in copies:
+            arguments = tuple(copies[argument] for argument in node.arguments)
+            copies[node] = copy = graph.node(node.operation, arguments, node.size, node.data)
+            if node.operands and not copy.operands:
+                copy.operands = tuple(
+                    point.of(each) for each in arguments if each.operation != "constant"
+                )
+                copy.bounds = node.bounds
+    return [
+        point.of(copies[value.node()], value.size) if type(value) is Tracer else value
+        for value in values
+    ]
 
 
 @rule("sum")
