@@ -7,6 +7,7 @@ Ours is the whole statement as a client sees it through one psycopg cursor, with
 
 import gzip
 import json
+import os
 import statistics
 from collections.abc import Iterator
 from typing import Any
@@ -121,6 +122,8 @@ def leaves(network: pyagrum.BayesNet) -> list[str]:
 
 def main() -> None:
     pyagrum.setNumberOfThreads(1)
+    # One core each: the server inherits this, and shares its core with the client.
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     paths = sorted((reference_data() / "bnlearn").glob("*.bif*"))
     generator = np.random.default_rng(2)
     table = Table()
