@@ -10,6 +10,7 @@ from provsql_py.circuit.identity import name_of
 from provsql_py.circuit.operations import SIGNATURES
 from provsql_py.circuit.walking import take, walk
 from provsql_py.errors import LimitExceeded
+from provsql_py.runtime import poll
 
 MAX_CHILDREN = 100_000
 _SYMBOLS = {
@@ -48,6 +49,16 @@ def children(gate: Gate) -> list[Gate]:
     if gate.op == "not":
         return [gates.ONE, *gate.args]
     return [entry for arg in _shown(gate) for entry in (arg.args if arg.op == "vector" else (arg,))]
+
+
+def clauses_written_out(clauses: Gate) -> Gate:
+    """The union of joins that a `clauses` gate is short for."""
+    joins = []
+    for clause in clauses.data.split(";"):
+        poll()
+        rows = [gates.intern("input", (), None, "#" + token) for token in clause.split("&")]
+        joins.append(gates.intern("join", tuple(rows)) if len(rows) > 1 else rows[0])
+    return gates.intern("union", tuple(joins))
 
 
 def table(root: Gate) -> list[Row]:
@@ -107,6 +118,8 @@ def _shown(gate: Gate) -> tuple[Gate, ...]:
     """Literal parameters and data are part of their gate's label."""
     if gate.op in ("observe", "skipped"):
         return gate.args[: gate.op == "observe"]
+    if gate.op == "clauses":
+        return clauses_written_out(gate).args
     if gate.op == "rv":
         return tuple(arg for arg in gate.args if arg.flags & gates.RANDOM)
     return gate.args

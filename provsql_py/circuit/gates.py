@@ -10,6 +10,7 @@ gate reduces such a template to one value.
     rv           Family        str|Ids      parameters  a leaf
     named                      str|Ids      x           a name for a derived quantity
     input                      str|Ids                  an uncertain row
+    clauses      str                                    tokens of uncertain rows
     plate        Plate                      template
     observe                                 x, datum, weight
     fitted       str                        evidence    data is the packed posterior
@@ -34,6 +35,7 @@ from provsql_py.circuit.operations import (
     COMPARISONS,
     EVENT,
     NUMBER,
+    OVER_ROWS,
     REDUCTIONS,
     SIGNATURES,
     VECTOR,
@@ -48,7 +50,7 @@ RANDOM, CONDITIONED, INPUT, PLATE, OBSERVED, NAMED, FITTED = 1, 2, 4, 8, 16, 32,
 _FLAGS = {
     "rv": RANDOM,
     "variable": RANDOM,  # a leaf known by its position: see lowering/joint.py
-    "input": RANDOM | INPUT,
+    **dict.fromkeys(OVER_ROWS, RANDOM | INPUT),
     "conditioned": CONDITIONED,
     "plate": PLATE,
     "observe": OBSERVED,

@@ -72,6 +72,26 @@ ARITHMETIC: dict[str, Callable[..., Any]] = {
     "just_below": lambda x: np.nextafter(x, -np.inf),
 }
 
+# What rewritten queries spell. These keep repeats, which semirings count, and know SQL's NULL.
+# `provsql_py.lineage` turns them into the other gates before any question reaches inference.
+OVER_ROWS: dict[str, Signature] = {
+    "input": Signature("input", EVENT, ()),
+    "join": Signature("times", EVENT, (EVENT,), repeats=True),
+    "union": Signature("plus", EVENT, (EVENT,), repeats=True),
+    "clauses": Signature("plus", EVENT, ()),  # a union of joins of tokens, as `a&b;a&c`
+    "except": Signature("monus", EVENT, (EVENT, EVENT)),
+    "delta": Signature("delta", EVENT, (EVENT,)),
+    "when": Signature("semimod", NUMBER, (EVENT, NUMBER)),  # the number, or else NULL
+    "defined": Signature("cmp", EVENT, (NUMBER,)),
+    **{
+        f"{name}_of": Signature("agg", NUMBER, (NUMBER,), repeats=True)
+        for name in ("count", "sum", "avg", "min", "max")
+    },
+    "derived": Signature("derived", EVENT, (EVENT, NUMBER)),  # a numbered row, from these rules
+    "rule": Signature("rule", EVENT, (NUMBER, EVENT)),
+    "premise": Signature("premise", EVENT, (NUMBER,)),
+}
+
 # The gates that a value may spell, apart from numbers, leaves and plates.
 SIGNATURES: dict[str, Signature] = {
     **dict.fromkeys(_UNARY, Signature("arith", NUMBER, (NUMBER,))),
@@ -86,7 +106,7 @@ SIGNATURES: dict[str, Signature] = {
     "one": Signature("one", EVENT, ()),
     "zero": Signature("zero", EVENT, ()),
     "skipped": Signature("one", EVENT, (NUMBER,)),
-    "input": Signature("input", EVENT, ()),
+    **OVER_ROWS,
     "times": Signature("times", EVENT, (EVENT,), repeats=True),
     "plus": Signature("plus", EVENT, (EVENT,), repeats=True),
     "not": Signature("monus", EVENT, (EVENT,)),

@@ -18,7 +18,7 @@ _NUMBER = re.compile(r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|
 _PLATE = re.compile(r"([a-z]+)\[([0-9]{1,12})\]")
 _TOKEN = re.compile(storage.TOKEN_PATTERN)
 _TRUTH = {"true": gates.ONE, "t": gates.ONE, "false": gates.ZERO, "f": gates.ZERO}
-_TAGGED = frozenset(("named", "input", "fitted", "skipped"))
+_TAGGED = frozenset(("named", "input", "clauses", "fitted", "skipped"))
 
 
 def pieces(text: str) -> list[str]:
@@ -141,7 +141,7 @@ def _close(op: str, args: list[Gate], tag: str) -> Gate:
         if args[-1].op != "value" or args[op == "observe"].op != "value":
             raise MalformedValue(f"{op} takes literal numbers")
         return gates.intern(op, tuple(args), None, _identity(tag) if tag else None)
-    if op == "fitted":
+    if op == "fitted" or op == "clauses":
         return gates.intern(op, tuple(args), tag)
     return gates.intern(op, tuple(args), None, _identity(tag)) if tag else gates.make(op, *args)
 

@@ -7,6 +7,7 @@ from provsql_py.errors import UnknownObject
 
 CIRCUIT, COLUMN = "circuit", "column"
 TOKEN_PATTERN = r"[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}"
+Block = tuple[str, list[int], float, int]
 
 
 class Storage:
@@ -20,13 +21,17 @@ class Storage:
         """The kind and the body that a token names."""
         raise UnknownObject(f"token {token} names no gate")
 
+    def inputs(self, tokens: str) -> tuple[bytes, list[Block]]:
+        """For tokens joined by commas, what `provsql._read_inputs` gives."""
+        raise UnknownObject(f"token {tokens[:36]} names no uncertain row")
+
 
 active = Storage()
 
 
 class _ReadOnly(Storage):
     def __init__(self, inner: Storage) -> None:
-        self.get = inner.get  # type: ignore[method-assign]
+        self.get, self.inputs = inner.get, inner.inputs  # type: ignore[method-assign]
 
 
 @contextmanager

@@ -44,8 +44,8 @@ def _spell(gate: Gate, args: list[str]) -> str:
         return f"array({data.text()})"
     if op == "plate":
         return f"{data.op}[{data.rows}]({args[0]}){data.statistics}"
-    if op == "fitted":
-        return f"fitted({args[0]}){data}"
+    if op in ("fitted", "clauses"):
+        return f"{op}({''.join(args)}){data}"
     if op == "observe" and gate.args[2] is gates.UNIT:
         args = args[:2]
     tag = identity or ""

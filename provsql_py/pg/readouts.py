@@ -6,6 +6,7 @@ from provsql_py.circuit.operations import EVENT
 from provsql_py.errors import InvalidArgument
 from provsql_py.inference.questions import Question, ask
 from provsql_py.pg import settings
+from provsql_py.pg.lineage_routing import over_rows
 from provsql_py.pg.values import load, load_evidence
 from provsql_py.readouts import answers
 
@@ -18,7 +19,10 @@ def question(
 
 
 def expected(x: str | None, evidence: str | None) -> float | None:
-    return None if x is None else answers.moment(question(x, evidence), 1, False)
+    if x is None:
+        return None
+    mean = over_rows("mean", load(x, "x"), load_evidence(evidence))
+    return answers.moment(question(x, evidence), 1, False) if mean is None else mean
 
 
 def variance(x: str | None, evidence: str | None) -> float | None:
@@ -46,6 +50,8 @@ def quantile(x: str | None, level: float | None, evidence: str | None) -> float 
 def probability(event: str | None, evidence: str | None) -> float | None:
     if event is None:
         return None
+    if (found := over_rows("mean", load(event, "e", EVENT), load_evidence(evidence))) is not None:
+        return found
     return math.exp(answers.log_probability(question(event, evidence, "e", EVENT)))
 
 

@@ -8,6 +8,7 @@ from provsql_py.errors import InvalidArgument, LimitExceeded
 from provsql_py.inference.posterior import Posterior
 from provsql_py.inference.questions import Question, gather_evidence, posterior_of
 from provsql_py.pg import settings
+from provsql_py.pg.lineage_routing import over_rows
 from provsql_py.pg.values import dump, load_evidence
 from provsql_py.readouts import names
 
@@ -61,6 +62,8 @@ def draws(evidence: str | None, count: int | None) -> Rows:
 
 def diagnostics(evidence: str | None) -> Rows:
     """Skipped rows belong to no part, so the first row counts them all."""
+    if report := over_rows("report", load_evidence(evidence)):
+        return [(*report[:4], 0, *report[4:])]
     solved = posterior(evidence)
     reports, skipped = solved.reports(), solved.likelihood.skipped
     if not reports:

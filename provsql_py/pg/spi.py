@@ -27,6 +27,14 @@ def run(sql: str, types: Sequence[str] = (), *args: object) -> Any:
         raise Cancelled(str(error)) from None
 
 
+def run_once(sql: str) -> Any:
+    """Like `run`, for a query whose plan is not worth keeping."""
+    try:
+        return plpy.execute(sql)
+    except plpy.spiexceptions.QueryCanceled as error:
+        raise Cancelled(str(error)) from None
+
+
 def value(sql: str, types: Sequence[str] = (), *args: object) -> Any:
     """The only column of a query's first row, or None."""
     rows = run(sql, types, *args)

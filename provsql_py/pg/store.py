@@ -3,6 +3,11 @@
 A token is a keyed hash of what it names. Whoever holds a token may read its gate, and nobody else.
 """
 
+import struct
+
+import orjson
+
+from provsql_py.circuit import storage
 from provsql_py.errors import LimitExceeded, UnknownObject, WrongState
 from provsql_py.pg import spi
 
@@ -29,7 +34,21 @@ def find(token: str) -> tuple[str, bytes] | None:
             f"and this version reads format {FORMAT}",
             hint="Upgrade provsql_py.",
         )
-    return (rows[0]["kind"], rows[0]["body"]) if rows else None
+    if rows:
+        return rows[0]["kind"], rows[0]["body"]
+    return (storage.CIRCUIT, f"input()#{token}".encode()) if is_input(token) else None
+
+
+def read_inputs(tokens: str) -> tuple[bytes, list[storage.Block]]:
+    """What is known of some uncertain rows, whose tokens are joined by commas."""
+    query = "SELECT * FROM provsql._read_inputs($1::pg_catalog.uuid[])"
+    chances, blocks = spi.run(query, ("text",), "{" + tokens + "}")[0].values()
+    return chances, orjson.loads(blocks) if blocks else []
+
+
+def is_input(token: str) -> bool:
+    """Whether a token is an uncertain row's or a coin's. Those have no entry among the gates."""
+    return bool(struct.unpack(">d", read_inputs(token)[0])[0] >= -1)
 
 
 def get(token: str) -> tuple[str, bytes]:
@@ -42,7 +61,7 @@ def get(token: str) -> tuple[str, bytes]:
 
 def exists(token: str) -> bool:
     """Whether this transaction sees the token. Caches outlive a rollback, so they must ask."""
-    return bool(spi.value("SELECT provsql._has_gate($1)", ("uuid",), token))
+    return bool(spi.value("SELECT provsql._has_gate($1)", ("uuid",), token)) or is_input(token)
 
 
 def require(token: str) -> None:

@@ -11,6 +11,8 @@ from provsql_py.pg.values import has_token, load
 def to_token(text: str) -> str:
     """Stores a value, and returns its token. An observation has one, however it was spelled."""
     gate = load(text, "value")
+    if gate.op == "input":
+        load(text := gate.identity[1:], "value")
     if gate.op == "observe" and not has_token(text):
         text = write(gate)
     token = text if storage.is_token(text) else store.put(storage.CIRCUIT, text.encode())

@@ -29,6 +29,9 @@ class _CircuitTable(storage.Storage):
     def get(self, token: str) -> tuple[str, bytes]:
         return store.get(token)
 
+    def inputs(self, tokens: str) -> tuple[bytes, list[storage.Block]]:
+        return store.read_inputs(tokens)
+
 
 storage.active = _CircuitTable()
 _cache: LRUCache[str, tuple[Gate, list[str], int]] = LRUCache(

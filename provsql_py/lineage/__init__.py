@@ -1,0 +1,1 @@
+"""Uncertain rows: rewriting queries, and the probability and explanation of their answers."""

@@ -1,0 +1,77 @@
+"""The probabilities of inputs, read in bulk whenever a question is asked."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from provsql_py.circuit import storage
+from provsql_py.circuit.gates import Gate
+from provsql_py.errors import InvalidArgument, MalformedValue, UnknownObject
+from provsql_py.runtime import poll
+
+UNSET, COMPUTED, UNKNOWN = -1, -2, -3
+_EXCESS = 1e-6  # as much as probabilities of type real may sum to over 1
+_BATCH = 50_000
+_TOKENS = re.compile(rf"(?:{storage.TOKEN_PATTERN},)*+")
+
+
+class Reading(NamedTuple):
+    """A probability for each token, or COMPUTED, and the places of the tokens in each block."""
+
+    probabilities: NDArray[np.float64]
+    blocks: dict[str, list[int]]
+
+
+class Variable(NamedTuple):
+    """At most one of its `rows` exists. `none` is the probability that none does."""
+
+    identity: str
+    rows: dict[Gate, float]
+    none: float
+
+
+def token_of(gate: Gate) -> str:
+    """The token of an `input` gate."""
+    return gate.identity[1:]  # type: ignore[no-any-return]
+
+
+def read(tokens: Sequence[str]) -> Reading:
+    """An unset row is certain, unless it is in a block: those share what the others leave."""
+    probabilities, blocks = np.empty(len(tokens)), dict[str, list[int]]()
+    for start in range(0, len(tokens), _BATCH):
+        poll()
+        batch = tokens[start : start + _BATCH]
+        listed = ",".join(batch)
+        if len(listed) != 37 * len(batch) - 1 or not _TOKENS.fullmatch(listed + ","):
+            raise MalformedValue("the token of an uncertain row is NULL, or is not a uuid")
+        packed, found = storage.active.inputs(listed)
+        chances = probabilities[start : start + _BATCH]
+        chances[:] = np.frombuffer(packed, ">f8")
+        if chances.min() == UNKNOWN:
+            raise UnknownObject(
+                f"token {batch[int(chances.argmin())]} names no row, coin or gate",
+                hint="Its transaction was rolled back, or it came from another database. A dump "
+                "of single tables leaves out the probabilities: dump the whole database.",
+            )
+        for block, places, total, unset in found:
+            if total > 1 + _EXCESS:
+                raise InvalidArgument(
+                    f"the rows that share a key with {batch[places[0]]} exclude each other, "
+                    f"but their probabilities sum to {total:.9g}"
+                )
+            share = max(0.0, 1 - total) / max(unset, 1)
+            given = chances[places]
+            chances[places] = np.where(given == UNSET, share, given / max(total, 1))
+            blocks.setdefault(block, []).extend(start + place for place in places)
+    probabilities[probabilities == UNSET] = 1
+    return Reading(probabilities, blocks)
+
+
+def exclusive(identity: str, rows: dict[Gate, float]) -> Variable:
+    """Rows that exclude each other. Probabilities that sum to 1 but for rounding leave nothing."""
+    none = 1 - math.fsum(rows.values())
+    return Variable(identity, rows, none if len(rows) == 1 or none > 1e-14 else 0.0)

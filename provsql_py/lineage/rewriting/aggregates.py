@@ -1,0 +1,156 @@
+"""Calls of aggregates. Over uncertain rows they become random variables."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from provsql_py.lineage.rewriting import conditions, events
+from provsql_py.lineage.rewriting.events import EVENT, VARIABLE, Factor, cast, gate
+from provsql_py.lineage.rewriting.syntax import is_query
+from provsql_py.lineage.rewriting.tokens import (
+    Pieces,
+    find,
+    refusal,
+    spell,
+    standing_in,
+    starts,
+    words,
+)
+
+if TYPE_CHECKING:
+    from provsql_py.lineage.rewriting.expressions import Context
+
+INTEGERS = ("pg_catalog.int2", "pg_catalog.int4", "pg_catalog.int8")
+NUMBERS = (*INTEGERS, "pg_catalog.numeric", "pg_catalog.float4", "pg_catalog.float8", VARIABLE)
+OBSERVING = ("observe", "observe_all", "and_agg")
+_SUPPORTED = ("count", "sum", "avg", "min", "max")
+
+
+class Call(NamedTuple):
+    """A function call with all its clauses, each of them brackets with their keywords."""
+
+    pieces: Pieces
+    name: str
+    arguments: Pieces
+    condition: Pieces  # of FILTER
+    is_window: bool
+
+
+def call_at(pieces: Pieces, place: int) -> Call | None:
+    """The call whose name, which may have a schema, starts here."""
+    end = place + 1
+    while starts(pieces[end : end + 1], "."):
+        end += 2
+    if not (starts(pieces[end : end + 1], "(") and pieces[place].name):
+        return None
+    name, arguments = pieces[end - 1].name or "", pieces[end].inside
+    if name in conditions.LOGIC or is_query(arguments):
+        return None
+    end += 1 + 3 * starts(pieces[end + 1 : end + 4], "within", "group", "(")
+    filtered = starts(pieces[end : end + 2], "filter", "(")
+    condition = pieces[end + 1].inside[1:] if filtered else ()
+    end += 2 * filtered
+    is_window = starts(pieces[end : end + 1], "over")
+    return Call(pieces[place : end + 2 * is_window], name, arguments, condition, is_window)
+
+
+def calls(pieces: Pieces) -> Iterator[Call]:
+    """Every call outside subqueries."""
+    for place, piece in enumerate(pieces):
+        if call := call_at(pieces, place):
+            yield call
+        if not is_query(piece.inside):
+            yield from calls(piece.inside)
+
+
+def mentions_provenance(pieces: Pieces) -> bool:
+    """Whether an expression calls `provenance()` for its own query."""
+    return any(call.name == "provenance" for call in calls(pieces))
+
+
+def is_aggregate(call: Call, names: frozenset[str]) -> bool:
+    """Whether a call works on a group of rows."""
+    return (call.name in names or call.name == "grouping") and not call.is_window
+
+
+def observing() -> Exception:
+    """The error for evidence whose rows may not exist."""
+    return refusal(
+        "observing from uncertain rows (observe, observe_all, and_agg)",
+        "Evidence is built outside rewrite(), where every row counts.",
+    )
+
+
+def ordinary(call: Call, context: "Context") -> str:
+    """An aggregate over all rows, whether they exist or not."""
+    assert context.grouping
+    rows, source, outer = context.grouping
+    sql = rows.copy(call.pieces)
+    kind = (
+        INTEGERS[1] if call.name == "grouping" else outer.describe(f"SELECT {sql} {source}")[0][1]
+    )
+    return standing_in(sql, cast("NULL", kind))
+
+
+def rewrite(call: Call, context: "Context") -> str:
+    """One that mentions `provenance()` has seen to the uncertainty itself, and stays as it is."""
+    if context.grouping is None:
+        raise refusal(f"the aggregate {call.name} outside a select list, HAVING or ORDER BY")
+    rows = context.grouping.rows
+    factors, condition = list(rows.factors), ""
+    if call.condition:
+        test = conditions.truth(call.condition, rows)
+        factors += [Factor(test.sql)] if test.false else []
+        condition = "" if test.false else test.sql
+    if factors and call.name in OBSERVING:
+        raise observing()
+    if not factors or mentions_provenance(call.arguments):
+        return ordinary(call, context)
+    if call.name not in (*_SUPPORTED, "or_agg"):
+        raise refusal(f"the aggregate {call.name}", f"These are: {', '.join(_SUPPORTED)}, or_agg.")
+    context.scope.statement.has_aggregates = True
+    context.uncertain_aggregates.append(call)
+    kind = EVENT if call.name == "or_agg" else VARIABLE
+    return standing_in(cast(_uncertain(call, rows, factors, condition), kind), cast("NULL", kind))
+
+
+def _uncertain(call: Call, rows: "Context", factors: Sequence[Factor], condition: str) -> str:
+    if words(call.arguments) == ["*"]:
+        return events.count_of(factors, condition)
+    distinct = starts(call.arguments, "distinct")
+    pieces = call.arguments[
+        distinct or starts(call.arguments, "all") : find(call.arguments, "order")
+    ]
+    argument = f"({rows.value(pieces)})"
+    (kind,) = rows.scope.types(argument)
+    present = f"pg_catalog.num_nonnulls({argument}) OPERATOR(pg_catalog.=) 1"
+    condition = f"{condition} AND {present}" if condition else present
+    if call.name == "or_agg":
+        event = events.any_of([*factors, Factor(cast(cast(argument, EVENT)))], condition)
+        return f"COALESCE({event}, {events.FALSE})"
+    if kind not in NUMBERS and (call.name != "count" or kind == EVENT):
+        raise refusal(f"{call.name} of {spell(pieces)}, which is not a number,")
+    if distinct and kind == VARIABLE:
+        raise refusal(f"{call.name}(DISTINCT …) of a random variable")
+
+    def fold(event: str, value: str, condition: str = "") -> str:
+        number = "'1'" if call.name == "count" and kind != VARIABLE else _text(value, kind)
+        total = events.gather(f"{call.name}_of", gate("when", event, number), condition)
+        return f"COALESCE({total}, '0')" if call.name == "count" else total
+
+    if not distinct:
+        return fold(events.all_of(factors), argument, condition)
+    values, texts = (
+        f"pg_catalog.unnest(pg_catalog.array_agg({sql}) FILTER (WHERE {condition}))"
+        for sql in (argument, events.all_of(factors))
+    )
+    return (
+        f"(SELECT {fold('_distinct.event', '_distinct.value')} FROM ("
+        f"SELECT _row.value, {events.gather('union', '_row.event')} "
+        f"FROM ROWS FROM ({values}, {texts}) _row (value, event) GROUP BY 1"
+        ") _distinct (value, event))"
+    )
+
+
+def _text(number: str, kind: str) -> str:
+    """Whole numbers and decimals are their own text. The text of a float depends on a setting."""
+    return cast(cast(number, VARIABLE) if "float" in kind else number)

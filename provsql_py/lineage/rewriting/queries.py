@@ -1,0 +1,102 @@
+"""Whole queries, and the forms in which a rewritten one is run or stored."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from provsql_py.lineage.rewriting import events, selects, set_operations, sources, syntax
+from provsql_py.lineage.rewriting.aggregates import mentions_provenance
+from provsql_py.lineage.rewriting.definitions import define
+from provsql_py.lineage.rewriting.expressions import Context
+from provsql_py.lineage.rewriting.scopes import Catalog, Relation, Scope, Statement
+from provsql_py.lineage.rewriting.syntax import Query, Select, SetOperation, Values
+from provsql_py.lineage.rewriting.tokens import Pieces, find, read, refusal, to_run
+
+
+class Rewritten:
+    """A rewritten statement. One that is `stored` will be read by other queries."""
+
+    def __init__(
+        self, sql: str, catalog: Catalog, parameter_types: Sequence[str] = (), stored: bool = False
+    ) -> None:
+        self._scope = Scope(Statement(catalog, _subquery))
+        node = syntax.query(read(sql, parameter_types))
+        self._relation = _query(node, self._scope, stored)
+        self._names = [name for name, _ in self._scope.describe(self._relation.sql())]
+
+    @property
+    def needs_event(self) -> bool:
+        """Whether the rows are uncertain, and nothing in the select list tells how uncertain."""
+        return bool(self._relation.factors) and not self._relation.accounted
+
+    def plain(self) -> str:
+        """The query with the columns that the user asked for."""
+        return to_run(self._relation.sql())
+
+    def ending_in(self, kind: str) -> str:
+        """The query with one more column, `provsql`, of type event or uuid."""
+        return to_run(
+            self._relation.sql(f"{events.typed(self._relation.factors, kind)} AS provsql")
+        )
+
+    def shown(self) -> str:
+        """The query, ending in its rows' events if those would be lost otherwise."""
+        return self.ending_in(events.EVENT) if self.needs_event else self.plain()
+
+    def definition(self, is_view: bool) -> str:
+        """The query of a view or of a table."""
+        if "provsql" in self._names:
+            raise refusal("an output named provsql", "That column is added: leave it out.")
+        if not is_view:
+            return self.ending_in(events.TOKEN)
+        event = events.cast(events.typed(self._relation.factors))
+        return to_run(self._relation.sql(f"provsql._tracked({event}) AS provsql"))
+
+
+def _subquery(pieces: Pieces, scope: Scope) -> Relation:
+    return _query(syntax.query(pieces), scope, True)
+
+
+def _query(node: Query, scope: Scope, nested: bool) -> Relation:
+    opening, scope = define(node, scope, partial(_query, nested=True))
+    body = node.body
+    if isinstance(body, Select):
+        source = sources.from_clause(body.sources, scope)
+        relation = selects.select(body, source, node.order, scope, nested)
+    else:
+        relation = _compound(body, scope, nested)
+        if node.order or ((opening or node.ending) and isinstance(body, Query)):
+            source = sources.positional(relation, scope)
+            ordered = selects.select(selects.EVERYTHING, source, node.order, scope, nested)
+            relation = replace(ordered, accounted=relation.accounted)
+    if nested and relation.factors and find(node.ending, "limit", "offset", "fetch") is not None:
+        raise refusal(
+            "LIMIT, OFFSET or FETCH in a subquery, a view or a table",
+            "Which rows come first depends on which exist. The outermost query may have a LIMIT.",
+        )
+    rest = f"{relation.rest} {Context(scope).copy(node.ending)}".rstrip()
+    return replace(relation, opening=opening + relation.opening, rest=rest)
+
+
+def _compound(body: SetOperation | Values | Query, scope: Scope, nested: bool) -> Relation:
+    if isinstance(body, Query):
+        return _query(body, scope, nested)
+    if isinstance(body, Values):
+        rows = Context(scope).copy(body.rows)
+        return Relation(["*"], f"FROM (VALUES {rows}) {scope.statement.fresh('rows')}")
+    if not (body.operator == "union" and body.keeps_duplicates) and _selects_provenance(body):
+        raise refusal(
+            f"provenance() in a side of {body.operator.upper()}",
+            "Put the whole operation in a subquery, and call provenance() outside it.",
+        )
+    left, right = (_query(side, scope, True) for side in (body.left, body.right))
+    return set_operations.combine(body, left, right, scope)
+
+
+def _selects_provenance(body: Select | SetOperation | Values | Query) -> bool:
+    if isinstance(body, SetOperation):
+        return _selects_provenance(body.left) or _selects_provenance(body.right)
+    if isinstance(body, Query):
+        return _selects_provenance(body.body)
+    items = body.items if isinstance(body, Select) else ()
+    return any(mentions_provenance(item.expression) for item in items)

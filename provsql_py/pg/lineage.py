@@ -1,0 +1,58 @@
+"""Readouts of uncertain rows."""
+
+from collections.abc import Callable
+from functools import partial
+
+from provsql_py.circuit.gates import Gate
+from provsql_py.circuit.operations import EVENT
+from provsql_py.errors import Declined, InferenceFailed, InvalidArgument
+from provsql_py.inference.questions import Question, ask
+from provsql_py.inference.solution import Report
+from provsql_py.lineage import answers, inputs
+from provsql_py.pg import settings
+from provsql_py.pg.values import load
+from provsql_py.readouts import answers as general
+
+
+def input_token(text: str, argument: str) -> str:
+    """The token of a value that has to be an input."""
+    gate = load(text, argument, EVENT)
+    if (
+        gate.op == "input"
+        and inputs.read([token := inputs.token_of(gate)])[0][0] != inputs.COMPUTED
+    ):
+        return token
+    raise InvalidArgument(
+        f"the argument {argument} is a computed event, not an uncertain row or a coin",
+        hint="probability() takes any event.",
+    )
+
+
+def get_prob(text: str) -> float:
+    return float(inputs.read([input_token(text, "token")]).probabilities[0])
+
+
+def _exactly(readout: Callable[[Question], float], gate: Gate) -> float:
+    try:
+        return readout(ask([gate], None, settings.current()._replace(rv_mc_samples=0)))
+    except InferenceFailed as failure:
+        raise Declined(failure.message) from None
+
+
+_OUTSIDE = answers.Outside(
+    partial(_exactly, general.log_probability),
+    partial(_exactly, lambda question: general.moment(question, 1, False)),
+)
+
+
+def log_probability(event: Gate, evidence: Gate) -> float:
+    return answers.log_probability(event, evidence, settings.current(), _OUTSIDE, False)
+
+
+def mean(target: Gate, evidence: Gate) -> float:
+    """Of an event, this is its probability."""
+    return answers.mean(target, evidence, settings.current(), _OUTSIDE)
+
+
+def report(evidence: Gate) -> Report:
+    return answers.report(evidence, settings.current(), _OUTSIDE)
