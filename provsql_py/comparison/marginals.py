@@ -15,7 +15,6 @@ from provsql_py.circuit.walking import take
 from provsql_py.errors import InvalidArgument
 from provsql_py.inference.posterior import Posterior
 from provsql_py.inference.questions import gather_evidence, posterior_of
-from provsql_py.model.conditioning import lift_conditions
 from provsql_py.model.variables import width
 from provsql_py.runtime import Settings
 
@@ -35,7 +34,7 @@ class Evidence:
 
     def __init__(self, written: Gate, settings: Settings) -> None:
         self.whole = posterior_of(gather_evidence([], written)[1], settings)
-        carried = lift_conditions([written])[1]
+        carried = gather_evidence([written], None)[1]
         self.given = None if carried is gates.ONE else posterior_of(carried, settings)
 
     @property

@@ -35,17 +35,25 @@ def fit(written: Gate, request: Request, *, afresh: bool = False) -> Gate:
     solved = all(part.solved for part in posterior.parts)
     if fits and not solved and not request.proposal and written.op != "fitted":
         resuming.inherit(posterior, fits, Likelihood(*strip_names([ordered])).terms, least_ess)
-    records = [_record(part) for part in posterior.parts if not part.solution.report.exact]
+    records = [_record(part) for part in posterior.parts if _is_worth_storing(part)]
     method = records[0].report.method if request.proposal and records else settings.inference_method
     tag = format.write(format.Stored(method, records))
     return gates.intern("fitted", (gates.make("conditioned", whole, carried),), tag)
 
 
+def _is_worth_storing(part: Part) -> bool:
+    """A closed form takes no longer to work out than to read."""
+    report = part.solution.report
+    return not report.exact or report.method == "quadrature"
+
+
 def _record(part: Part) -> format.Record:
     from provsql_py.comparison.refining import refined
-    from provsql_py.fits.records import record_of
+    from provsql_py.fits import lattices, records
 
-    solution = part.solution
-    if part.kept:
-        return record_of(solution, solution.report)
-    return record_of(solution, refined(part.model, solution, part.request, may_sample=False))
+    solution, report = part.solution, part.solution.report
+    if isinstance(solution, lattices.Nodes):
+        return lattices.record_of(solution)
+    if not part.kept:
+        report = refined(part.model, solution, part.request, may_sample=False)
+    return records.record_of(solution, report)

@@ -21,7 +21,14 @@ VERSION = 1
 MOST_NUMBERS = 100_000_000
 _STATUSES = ("exact", "unbiased", "estimate", "unverified", "unavailable")
 _HEADER = {"method": str, "records": list}
-_RECORD = {"report": dict, "variables": list, "size": int, "chains": int, "weighted": bool}
+_RECORD = {
+    "report": dict,
+    "variables": list,
+    "size": int,
+    "chains": int,
+    "weighted": bool,
+    "frame": list,
+}
 _REPORT = get_type_hints(Report)
 
 
@@ -33,6 +40,8 @@ class Record(NamedTuple):
     values: np.ndarray
     log_weights: np.ndarray | None
     chains: int
+    #: For a quadrature: see `lattices`.
+    frame: Sequence[float] = ()
 
 
 class Stored(NamedTuple):
@@ -53,6 +62,7 @@ def write(stored: Stored) -> str:
             "size": record.values.shape[1],
             "chains": record.chains,
             "weighted": record.log_weights is not None,
+            "frame": record.frame,
         }
         for record in stored.records
     ]
@@ -122,7 +132,10 @@ def _record(fields: Any, values: _Supply, weights: _Supply) -> Record:
     _require(not np.isnan(draws).any(), "a draw is NaN")
     log_weights = weights.take(size) if fields["weighted"] else None
     _require(log_weights is None or math.isfinite(log_weights.max()), "its weights have no sum")
-    return Record(_report(fields["report"]), variables, draws, log_weights, chains)
+    _require(all(type(number) is float for number in fields["frame"]), "its frame is not numbers")
+    report = _report(fields["report"])
+    _require(report.exact == bool(fields["frame"]), "its draws are not of its method")
+    return Record(report, variables, draws, log_weights, chains, fields["frame"])
 
 
 def _report(fields: Any) -> Report:

@@ -30,20 +30,15 @@ def remaining(model: Model, level: Level) -> list[Gate]:
 def record_of(solution: Solution, report: Report) -> Record:
     draws = solution.points()
     values = np.vstack([draws.values[leaf].T for leaf in solution.drawn])
-    return Record(report, _labels(solution.drawn), values, draws.log_weights, draws.chains)
+    return Record(report, labels(solution.drawn), values, draws.log_weights, draws.chains)
 
 
 def restore(model: Model, record: Record) -> Kept:
     """Variables are found by identity, so a record outlives changes in how a model is laid out."""
-    if (record.report.latents, record.report.observations) != (
-        model.index.size,
-        model.observations,
-    ):
-        raise malformed("it belongs to another evidence")
     places = {label: place for place, label in enumerate(record.variables)}
     for level in Level:
         leaves = remaining(model, level)
-        rows = [places.get(label, -1) for label in _labels(leaves)]
+        rows = [places.get(label, -1) for label in labels(leaves)]
         if rows and min(rows) >= 0:
             ends = np.cumsum([width(leaf) for leaf in leaves[:-1]], dtype=int)
             values = dict(zip(leaves, np.split(record.values[rows].T, ends, axis=1), strict=True))
@@ -52,7 +47,8 @@ def restore(model: Model, record: Record) -> Kept:
     raise malformed("it lacks draws of some of its evidence's variables")
 
 
-def _labels(leaves: Sequence[Gate]) -> list[str]:
+def labels(leaves: Sequence[Gate]) -> list[str]:
+    """The identity of each variable of some leaves."""
     return [
         label
         for leaf in leaves

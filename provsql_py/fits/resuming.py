@@ -41,20 +41,29 @@ def _opened(fit: Gate, request: Request) -> Posterior:
     """Settings choose no method here. A closed form is not stored, but worked out again."""
     stored, settings = format.read(fit.data), request.settings
     if stored.records:
-        from provsql_py.fits.records import restore
-
         samples = settings.rv_mc_samples or Settings().rv_mc_samples
         settings = settings._replace(rv_mc_samples=samples, inference_method="auto")
     posterior = Posterior(fit, Request(settings._replace(inference_method=stored.method)))
     posterior.request = Request(settings)
     for record in stored.records:
-        if (part := posterior.part_with(record.variables[0])) is None:
+        part, counts = posterior.part_with(record.variables[0]), record.report[2:4]
+        if part is None or counts != (part.model.index.size, part.model.observations):
             raise format.malformed("it belongs to another evidence")
-        part.keep(partial(restore, part.model, record))
+        part.keep(partial(_restored, part, record))
     for part in posterior.parts:
         method = stored.method if part.resume else "exact"
         part.request = part.request._replace(settings=settings._replace(inference_method=method))
     return posterior
+
+
+def _restored(part: Part, record: format.Record) -> Solution:
+    if record.frame:
+        from provsql_py.fits import lattices
+
+        return lattices.restore(part.model, record, part.request)
+    from provsql_py.fits import records
+
+    return records.restore(part.model, record)
 
 
 def inherit(
@@ -99,8 +108,7 @@ class _Additions:
         return found
 
     def solve(self, earlier: Part, part: Part) -> Solution:
-        from provsql_py.fits.records import Kept
-        from provsql_py.fits.updating import continued
+        from provsql_py.fits import lattices, records, updating
 
         added = part.model.observations - earlier.model.observations
         if not added:
@@ -108,7 +116,12 @@ class _Additions:
         new = Model(self._by_part.get(part, []))
         if new.observations != added:
             raise Declined("the new rows join parts of it that were independent")
-        if not part.request.settings.rv_mc_samples:
-            raise Declined("sampling is forbidden")
-        assert isinstance(earlier.solution, Kept)
-        return continued(earlier.solution, new, part.model, part.request, self._least_ess)
+        old, request = earlier.solution, part.request
+        if isinstance(old, lattices.Nodes) and request.settings.inference_method in (
+            "auto",
+            "exact",
+        ):
+            return lattices.continued(old, new, part.model, request)
+        if isinstance(old, records.Kept) and request.settings.rv_mc_samples:
+            return updating.continued(old, new, part.model, request, self._least_ess)
+        raise Declined("the settings ask for another kind of method")
