@@ -19,6 +19,8 @@ class Route(NamedTuple):
 ROUTES = (
     Route("conjugate", "exact"),
     Route("elimination", "exact"),
+    Route("linear_gaussian", "exact"),
+    Route("quadrature", "exact"),
     Route("likelihood_weighting", "likelihood_weighting"),
     Route("importance", "importance"),
     Route("nuts", "nuts"),

@@ -10,9 +10,11 @@ from provsql_py import tape
 from provsql_py.circuit import gates
 from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.identity import name_of
+from provsql_py.circuit.walking import is_random, walk
+from provsql_py.errors import Declined
 from provsql_py.lowering import transforms
 from provsql_py.lowering.domains import is_proper
-from provsql_py.lowering.joint import Joint, Prior, positions_of, variables
+from provsql_py.lowering.joint import Joint, Prior, positions_of, reach, variables
 from provsql_py.lowering.regrouping import (
     has_random_support,
     merge_equal_rows,
@@ -22,11 +24,12 @@ from provsql_py.lowering.regrouping import (
 from provsql_py.lowering.tracing import Tracing
 from provsql_py.lowering.transforms import Standardised, Transform
 from provsql_py.model.variables import label, width
-from provsql_py.samplers.target import Target
+from provsql_py.samplers.target import Group, Target
 from provsql_py.tape import Batched
 
 # With this many observations of each, group-level variables are better left centred.
 _ROWS_TO_CENTRE = 25
+_FEWEST_IN_GROUP = 3
 
 
 class _Names(Sequence[str]):
@@ -62,17 +65,21 @@ class Coordinates:
         self.tracing = Tracing(size)
         self.choices = False
         point = tape.parameters(tape.Graph(len(joint.positions)))
-        steps = []
+        steps, groups = [], []
         for prior in regroup_priors(joint.priors):
             if Standardised.suits(prior):
                 self.choices = True
                 stays = self._is_well_observed(prior) if centred is None else centred
                 self._standardised[prior.positions] = not stays
             transform, own = self._transform(prior), point[self._places[prior.positions]]
+            if Standardised.suits(prior) and own.size >= _FEWEST_IN_GROUP:
+                law = self.tracing.values(prior.parameters[-2:])
+                groups.append(Group(self._places[prior.positions], law[0], law[1], not stays))
             self.tracing.assign(prior.positions, transform.forward(own))
             steps.append((transform, own))
         with np.errstate(all="ignore"):
             self.target = self._target(steps)
+        self.target.groups = groups
 
     def _transform(self, prior: Prior) -> Transform:
         return transforms.transform(
@@ -139,6 +146,18 @@ class Coordinates:
             start[self._places[prior.positions]] = np.where(np.isfinite(own), own, 0.0)
         return start
 
+    def sole_coordinate(self, gate: Gate) -> int:
+        """The one coordinate on which a scalar gate depends. Declines if there is no such one."""
+        found = walk([gate], is_random, lambda each: () if each.op == "rv" else each.args)
+        found = [each for each in found if each.op == "rv"]
+        positions = self.joint.model.index.find(found[0].identity) if len(found) == 1 else None
+        for prior in self.joint.priors:
+            if positions is not None and len(positions) == 1 and positions[0] in prior.positions:
+                is_bounded = has_random_support(prior) or len(reach([prior.low, prior.high]))
+                if not (is_bounded or self._standardised[positions[0]]):
+                    return int(self._places[positions[0]])
+        raise Declined("the quantity is not a function of one coordinate")
+
     @cached_property
     def _values(self) -> Batched:
         return Batched([self.tracing.variables(self.joint.positions)])
@@ -146,6 +165,7 @@ class Coordinates:
     def values(self, points: np.ndarray) -> dict[Gate, np.ndarray]:
         """An array (count, rows) for each leaf."""
         cuts = np.cumsum([width(leaf) for leaf in self.leaves[:-1]], dtype=int)
+        points = self.target.rounded(points)
         return dict(zip(self.leaves, np.split(self._values(points)[0], cuts, axis=1), strict=True))
 
     def points(self, values: Mapping[Gate, np.ndarray]) -> np.ndarray:

@@ -7,6 +7,7 @@ from provsql_py.circuit import gates, laws
 from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.walking import is_random, leaves, walk
 from provsql_py.errors import InvalidArgument
+from provsql_py.lowering.joint import computed, entries
 from provsql_py.model.parts import Model
 from provsql_py.model.simulation import NEGLIGIBLE, Simulation
 from provsql_py.model.substitution import Substitution
@@ -77,7 +78,7 @@ def _invalidity(leaf: Gate) -> Gate:
                 overflowed = overflowed | (inside & ~domain.contains(value))
         return np.atleast_2d(~(family.valid(*parameters) | overflowed)).any(axis=1, keepdims=True)  # type: ignore[no-any-return]
 
-    return gates.make("element", gates.intern("computed", leaf.args, faults), gates.UNIT)
+    return entries(computed(faults, leaf.args, 1), np.zeros(1))
 
 
 def _stand_in(leaf: Gate) -> Gate:

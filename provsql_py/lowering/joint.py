@@ -4,7 +4,7 @@ Here a leaf is a `variable` gate, which holds only its positions in the model's 
 one more factor, so the steps of a chain all look alike and can be put into one template.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -22,11 +22,14 @@ if TYPE_CHECKING:
     from provsql_py.lowering.tracing import Tracing
 
 
+def column(values: np.ndarray) -> Gate:
+    """A literal with a row for each value. One value gives a scalar gate."""
+    return gates.value(values if len(values) > 1 else values[0])
+
+
 def variable(positions: Positions) -> Gate:
-    """The variable at each position. One position gives a scalar gate."""
-    return gates.intern(
-        "variable", (gates.value(positions if len(positions) > 1 else positions[0]),)
-    )
+    """The variable at each position."""
+    return gates.intern("variable", (column(positions),))
 
 
 def positions_of(gate: Gate) -> Positions:
@@ -146,23 +149,32 @@ class Joint:
         for owner, wanted, rows in found:
             places[wanted] = start + rows
             start += width(index.leaves[owner])
-        return entries(computed(_side_by_side, [index.leaves[own] for own, _, _ in found]), places)
+        owners = [index.leaves[owner] for owner, _, _ in found]
+        return entries(computed(_side_by_side, owners, start), places)
 
 
 def _side_by_side(*columns: np.ndarray) -> np.ndarray:
     return np.hstack(columns)
 
 
-def computed(function: Any, inputs: Sequence[Gate]) -> Gate:
-    """The vector that a function makes of an array (draws, rows) for each input."""
-    return gates.intern("computed", tuple(inputs), function)
+class _Sized:
+    """A function that says how many numbers it gives for each draw."""
+
+    def __init__(self, function: Callable[..., np.ndarray], size: int) -> None:
+        self._function, self.size = function, size
+
+    def __call__(self, *arrays: np.ndarray) -> np.ndarray:
+        return self._function(*arrays)
+
+
+def computed(function: Callable[..., np.ndarray], inputs: Sequence[Gate], size: int) -> Gate:
+    """The vector (draws, size) that a function makes of an array (draws, rows) for each input."""
+    return gates.intern("computed", tuple(inputs), _Sized(function, size))
 
 
 def entries(vector: Gate, places: np.ndarray) -> Gate:
     """A template with an entry of the vector in each row, counting from 0."""
-    return gates.make(
-        "element", vector, gates.value(places + 1 if len(places) > 1 else places[0] + 1)
-    )
+    return gates.make("element", vector, column(places + 1))
 
 
 def number_leaves(model: Model, roots: Sequence[Gate]) -> tuple[list[Gate], list[int]]:

@@ -1,6 +1,7 @@
 """A model's target for the samplers, and the way back from their draws to a solution."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -32,6 +33,11 @@ class Lowered(Coordinates):
         super().__init__(reduced.joint, centred)
         self.reduced = reduced
         self.drawn = self.leaves
+
+    @cached_property
+    def work(self) -> int:
+        """Roughly the arithmetic operations at one point."""
+        return self.target.work + sum(integral.work for integral in self.joint.integrals)
 
     def solution(
         self,

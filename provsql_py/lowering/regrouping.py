@@ -8,8 +8,8 @@ from provsql_py.circuit import gates
 from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.operations import NUMBER
 from provsql_py.circuit.walking import is_random, take, walk
-from provsql_py.lowering.joint import Factor, Prior, entries
-from provsql_py.model.variables import width
+from provsql_py.lowering.joint import Factor, Prior, column, entries
+from provsql_py.model.variables import Positions, width
 from provsql_py.runtime import poll
 
 _FEWEST_MEMBERS = 4
@@ -144,22 +144,32 @@ def has_random_support(prior: Prior) -> bool:
     return any(np.isnan(end).any() for end in prior.family.support(*literals))
 
 
-def merge_equal_rows(factor: Factor) -> Factor:
-    """Rows that agree in every column, as one row with the sum of their weights."""
-    if factor.log.rows < _FEWEST_ROWS:
-        return factor
-    columns = [g.number for g in walk([factor.log], lambda gate: gate.rows) if g.op == "value"]
-    mixed = np.zeros(factor.rows, np.uint64)
-    for column in columns:
+def equal_rows(roots: Sequence[Gate], rows: int, most: float) -> tuple[Positions, Positions] | None:
+    """The first of each class of rows that agree in every column, and each row's class.
+
+    None if there are more than `most` classes.
+    """
+    columns = [g.data.values for g in walk(roots, lambda gate: gate.rows) if g.op == "value"]
+    mixed = np.zeros(rows, np.uint64)
+    for values in columns:
         poll()
-        mixed ^= np.ascontiguousarray(column).view(np.uint64)
+        mixed ^= np.ascontiguousarray(values).view(np.uint64)
         mixed ^= mixed >> np.uint64(32)
         mixed *= np.uint64(0x9E3779B97F4A7C15)
-    if np.count_nonzero(np.diff(np.sort(mixed))) > _MERGED_SHARE * factor.rows:
-        return factor
+    if np.count_nonzero(np.diff(np.sort(mixed))) >= most:
+        return None
     _, firsts, classes = np.unique(mixed, return_index=True, return_inverse=True)
-    if not all(np.array_equal(column, column[firsts[classes]]) for column in columns):  # type: ignore[index]
+    agree = all(np.array_equal(values, values[firsts[classes]]) for values in columns)
+    return (firsts, classes) if agree else None
+
+
+def merge_equal_rows(factor: Factor) -> Factor:
+    """Equal rows as one row with the sum of their weights."""
+    if factor.log.rows < _FEWEST_ROWS:
         return factor
+    found = equal_rows([factor.log], factor.rows, _MERGED_SHARE * factor.rows)
+    if found is None:
+        return factor
+    firsts, classes = found
     weights = np.bincount(classes, np.broadcast_to(factor.weight.number, factor.rows))
-    weight = gates.value(weights if len(firsts) > 1 else weights[0])
-    return Factor(take([factor.log], firsts)[0], weight, len(firsts))
+    return Factor(take([factor.log], firsts)[0], column(weights), len(firsts))

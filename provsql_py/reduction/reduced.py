@@ -1,14 +1,22 @@
 """The rules for integrating variables out, in the order that they are applied."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from enum import IntEnum
 from typing import Protocol
 
 from provsql_py.circuit.gates import Gate
+from provsql_py.errors import Declined
 from provsql_py.lowering.domains import check_domains
 from provsql_py.lowering.joint import Joint, flatten
 from provsql_py.lowering.restrictions import restrict
 from provsql_py.model.parts import Model
+from provsql_py.reduction import gaussian_rows, groups
+from provsql_py.reduction.enumeration import Enumeration
+from provsql_py.reduction.gaussian import Block
+from provsql_py.reduction.gaussian_recovery import GaussianRecovery
+from provsql_py.reduction.hidden_states import find_hidden
+from provsql_py.reduction.paths import Paths
 
 
 class Level(IntEnum):
@@ -43,7 +51,45 @@ class Reduced:
 
 def reduce_model(model: Model, level: Level) -> Reduced:
     """A model with as much integrated out as the level allows. It is worked out once."""
-    if Level.NOTHING not in model.derived:
+    if level not in model.derived:
+        model.derived[level] = _STEPS[level](model)
+    return model.derived[level]  # type: ignore[no-any-return]
+
+
+def _untouched(model: Model) -> Reduced:
+    check_domains(model)
+    return Reduced(restrict(flatten(model)))
+
+
+def _traceable(model: Model) -> Reduced:
+    if collapsed := groups.collapse(model):
         check_domains(model)
-        model.derived[Level.NOTHING] = Reduced(restrict(flatten(model)))
-    return model.derived[Level.NOTHING]  # type: ignore[no-any-return]
+        reduced = Reduced(restrict(flatten(collapsed[0])), [collapsed[1]])
+    else:
+        reduced = reduce_model(model, Level.NOTHING)
+    joint = reduced.joint
+    if hidden := find_hidden(joint):
+        for way in (Paths, Enumeration):
+            with suppress(Declined):
+                summed = way(joint, hidden)
+                priors = [prior for prior in joint.priors if hidden.numbers[prior.positions[0]] < 0]
+                rest = Joint(joint.model, priors, hidden.others, [summed])
+                return Reduced(rest, [*reduced.recoveries, summed])
+    return reduced
+
+
+def _everything(model: Model) -> Reduced:
+    reduced = reduce_model(model, Level.TRACEABLE)
+    joint = reduced.joint
+    if (selection := gaussian_rows.select(joint)) is None:
+        return reduced
+    try:
+        block = Block(joint, selection)
+    except Declined:
+        return reduced
+    priors = [prior for prior in joint.priors if block.slots[prior.positions[0]] < 0]
+    rest = Joint(joint.model, priors, selection.others, [*joint.integrals, block])
+    return Reduced(rest, [*reduced.recoveries, GaussianRecovery(joint, block)])
+
+
+_STEPS = {Level.NOTHING: _untouched, Level.TRACEABLE: _traceable, Level.EVERYTHING: _everything}

@@ -1,0 +1,143 @@
+"""Where a lattice lies: centred on the highest peak, and scaled to resolve every peak."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from provsql_py.errors import Declined
+from provsql_py.samplers.target import Target
+
+# Spacing grows exponentially beyond this many deviations, which makes heavy tails affordable.
+STRETCH = 5.0
+_STEPS = (0.3, 0.55, 0.72)  # by dimension, in deviations
+_UNCORRELATED = 0.6  # a determinant of the correlations above which the axes stay the coordinates'
+
+_NEAR = 0.05 * np.sinh(0.15 * np.arange(1, 51))
+_OFFSETS = np.concatenate([_NEAR, _NEAR[-1] * 2.5 ** np.arange(1, 42)])
+_SCAN = np.concatenate([-_OFFSETS[::-1], [0.0], _OFFSETS])
+_ZOOM = np.linspace(0.0, 1.0, 17)
+_MOST_SCANNED_WORK = 20_000
+_MOST_ZOOMS, _MOST_PEAKS = 20, 12
+_STEEPEST_DROP, _NEGLIGIBLE = 100.0, 30.0
+
+
+class Frame(NamedTuple):
+    """Node k is at centre + factor · STRETCH · sinh(steps · k / STRETCH)."""
+
+    centre: np.ndarray
+    factor: np.ndarray
+    steps: np.ndarray
+
+    def place(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The points, and the log of the volume that each stands for over that of the centre."""
+        angles = indices * (self.steps / STRETCH)
+        return self.centre + np.sinh(angles) @ (STRETCH * self.factor.T), _log_cosh_sum(angles)
+
+    def indices(self, points: np.ndarray) -> np.ndarray:
+        """The inverse of `place`."""
+        white = np.linalg.solve(self.factor, (points - self.centre).T).T
+        return np.arcsinh(white / STRETCH) * (STRETCH / self.steps)  # type: ignore[no-any-return]
+
+    @property
+    def log_cell(self) -> float:
+        return float(np.log(abs(np.linalg.det(self.factor * self.steps))))
+
+
+def _log_cosh_sum(angles: np.ndarray) -> np.ndarray:
+    return np.log(np.cosh(angles)) @ np.ones(angles.shape[1])  # type: ignore[no-any-return]
+
+
+Peaks = list[tuple[np.ndarray, np.ndarray]]  # each one's point, and a root of its covariance
+
+
+def place_frame(target: Target, work: int) -> tuple[Frame, Peaks]:
+    """The frame, and the peaks that it is made for."""
+    peaks = _scan(target) if target.dimension == 1 and work < _MOST_SCANNED_WORK else None
+    if peaks is None:
+        from provsql_py.samplers import modes
+
+        survey = modes.survey(target, np.random.default_rng(0))
+        if not survey.complete:
+            raise Declined("the search for peaks did not settle")
+        peaks = [(mode.point, mode.factor) for mode in survey.modes]
+    return frame_for(peaks, 0), peaks
+
+
+def frame_for(peaks: Peaks, first: int) -> Frame:
+    """A frame in which coordinate `first` varies along one axis only."""
+    centre, root = peaks[0]
+    dimension = len(centre)
+    factor = np.abs(root)
+    if dimension > 1:
+        order = np.roll(np.arange(dimension), -first)
+        factor[np.ix_(order, order)] = np.linalg.qr(root[order].T, mode="r").T
+        if np.prod(np.diag(factor) ** 2 / np.square(root).sum(axis=1)) > _UNCORRELATED:
+            factor = np.diag(_widths(root))
+    frame = Frame(centre, factor, np.full(dimension, _STEPS[dimension - 1]))
+    shares = np.ones(dimension)
+    for point, other in peaks[1:]:
+        spacing = np.cosh(frame.indices(point[None])[0] * frame.steps / STRETCH)
+        shares = np.minimum(shares, _widths(np.linalg.solve(factor, other)) / spacing)
+    return frame._replace(steps=frame.steps * shares)
+
+
+def _widths(root: np.ndarray) -> np.ndarray:
+    """Each coordinate's deviation with the others held still."""
+    return 1 / np.linalg.norm(np.linalg.inv(root), axis=0)  # type: ignore[no-any-return]
+
+
+def _scan(target: Target) -> Peaks | None:
+    """The peaks of one coordinate, from a look along its whole line. None where that is unclear."""
+    assert target.start is not None
+    places = target.start + _SCAN
+    logs = target.log_density(places[:, None])
+    finite = logs[logs > -np.inf]
+    if len(finite) < 3 or (target.draw_prior is None and not _falls_at_both_ends(finite)):
+        return None
+    tops = np.flatnonzero((logs[1:-1] > logs[:-2]) & (logs[1:-1] >= logs[2:]))
+    brackets = [(places[top : top + 3], logs[top : top + 3]) for top in tops]
+    highest = finite.max()
+    brackets = [(at, log) for at, log in brackets if _may_matter(log.tolist(), highest)]
+    if len(brackets) > _MOST_PEAKS:
+        raise Declined("the posterior has many peaks")
+    found = [_zoom(target, *bracket) for bracket in brackets]
+    peaks = sorted((peak for peak in found if peak), reverse=True)
+    if not peaks or len(peaks) < len(found):
+        return None
+    return [
+        (np.array([place]), np.array([[width]]))
+        for log_mass, place, width in peaks
+        if log_mass > peaks[0][0] - _NEGLIGIBLE
+    ]
+
+
+def _falls_at_both_ends(logs: np.ndarray) -> bool:
+    return bool(logs[0] < logs[1] - 0.5 and logs[-1] < logs[-2] - 0.5)
+
+
+def _may_matter(logs: list[float], highest: float) -> bool:
+    """Whether a peak between two neighbours could come near the highest value."""
+    left, top, right = logs
+    sides = [side for side in (left, right) if side > -np.inf]
+    return 2 * top - min(sides, default=top) > highest - _NEGLIGIBLE
+
+
+def _zoom(target: Target, places: np.ndarray, logs: np.ndarray) -> tuple[float, ...] | None:
+    """The log mass, place and deviation of a peak, from a parabola through three close points."""
+    for _ in range(_MOST_ZOOMS):
+        (left, middle, right), (before, top, after) = places.tolist(), logs.tolist()
+        if not left < middle < right:
+            break
+        if top - min(before, after) < _STEEPEST_DROP:
+            rise, fall = (top - before) / (middle - left), (top - after) / (right - middle)
+            curvature = 2 * (rise + fall) / (right - left)
+            if curvature <= 0:
+                break
+            place = (left + middle) / 2 + rise / curvature
+            height = top + curvature / 2 * (place - middle) ** 2
+            return height - np.log(curvature) / 2, place, curvature**-0.5
+        places = left + (right - left) * _ZOOM
+        logs = target.log_density(places[:, None])
+        start = int(logs[1:-1].argmax())
+        places, logs = places[start : start + 3], logs[start : start + 3]
+    return None

@@ -1,0 +1,209 @@
+"""The trapezoidal rule on a lattice that grows to wherever the density is not negligible.
+
+For a smooth density its error is the Fourier transform at the lattice's own frequency (Poisson's
+summation formula). The nodes show the transform up to half of that, and its decay is extrapolated.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from provsql_py.errors import Declined
+from provsql_py.inference.quadrature.frames import STRETCH, Frame, Peaks
+from provsql_py.runtime import poll
+from provsql_py.samplers.target import Target
+
+ACCEPTED_ERROR = 1e-6
+# By dimension: the error that ends refinement, how far below its top the log density is followed,
+# and in deviations the radius to start with and to grow by.
+_GOALS = (1e-10, 1e-7, 1e-6)
+_DEPTHS = (40.0, 25.0, 19.0)
+_RADII = (15.0, 6.5, 5.2)
+_GROWTHS = (8.0, 2.5, 1.2)
+_COSTLY_WORK = 3_000  # from here on, a node costs more than a round of growing
+_MOST_CELLS = 4_000_000
+_FARTHEST = 60 * STRETCH
+_EDGE_BAND = 0.45  # of the lattice's frequency
+
+
+class Lattice:
+    """`logs` is a box of log weights, NaN where not evaluated. `origin` is the centre's place."""
+
+    def __init__(self, target: Target, frame: Frame, most_nodes: int) -> None:
+        self.target, self.frame, self.most_nodes = target, frame, most_nodes
+        self.dimension = target.dimension
+        self.logs = np.full((1,) * self.dimension, np.nan)
+        self.origin = np.zeros(self.dimension, np.int64)
+        self.error = np.inf
+        self.peaks: Peaks = []
+        self._evaluated = 0
+
+    def know(self, indices: np.ndarray, log_densities: np.ndarray) -> "Lattice":
+        """Take nodes that were evaluated before."""
+        self._cover(indices.min(axis=0), indices.max(axis=0))
+        self.logs[tuple((indices + self.origin).T)] = log_densities + self.frame.place(indices)[1]
+        return self
+
+    def converge(self, peaks: Peaks, work: int) -> "Lattice":
+        """Grow from the centre and the other peaks, then halve steps. Declines past its budget."""
+        self.peaks, kind = peaks, self.dimension - 1
+        radius, growth = _RADII[kind], _GROWTHS[kind]
+        if work > _COSTLY_WORK:
+            radius, growth = _RADII[-1], 0.0
+        with np.errstate(all="ignore"):
+            self._seed(radius if len(peaks) < 2 else 1.0)
+            while True:
+                self._grow(growth)
+                errors = self._errors()
+                self.error = float(errors.max()) + self._lost_share()
+                coarse = errors > max(_GOALS[kind], errors.max() / 100)
+                if not coarse.any() or not self._refine(coarse):
+                    break
+        if not self.error <= ACCEPTED_ERROR:
+            raise Declined(f"its error is about {self.error:.0e} after {self._evaluated:,} nodes")
+        return self
+
+    def _cover(self, lows: np.ndarray, highs: np.ndarray) -> None:
+        """Widen the box to hold these indices."""
+        before = np.maximum(0, -lows - self.origin)
+        after = np.maximum(0, highs + self.origin + 1 - self.logs.shape)
+        if not (before.any() or after.any()):
+            return
+        shape = before + self.logs.shape + after
+        reach = np.maximum(-lows, highs) * self.frame.steps
+        if shape.prod(dtype=float) > _MOST_CELLS or reach.max() > _FARTHEST:
+            raise Declined("the posterior's tails or peaks lie too far out")
+        wider = np.full(shape, np.nan)
+        wider[tuple(map(slice, before, before + self.logs.shape))] = self.logs
+        self.logs, self.origin = wider, self.origin + before
+
+    def _seed(self, radius: float) -> None:
+        half = (radius / self.frame.steps).astype(np.int64)
+        others = [np.rint(self.frame.indices(point[None])[0]) for point, _ in self.peaks[1:]]
+        corners = np.array([-half, half, *others], np.int64)
+        self._cover(corners.min(axis=0), corners.max(axis=0))
+        axes = zip(self.logs.shape, self.origin, self.frame.steps, strict=True)
+        squares = np.ix_(*(np.square((np.arange(n) - o) * step) for n, o, step in axes))
+        wanted = sum(squares) <= radius**2
+        wanted[tuple((corners[2:] + self.origin).T)] = True  # type: ignore[index]
+        self._evaluate(wanted)  # type: ignore[arg-type]
+
+    def _evaluate(self, wanted: np.ndarray) -> None:
+        poll()
+        cells = np.nonzero(wanted & np.isnan(self.logs))
+        self._evaluated += len(cells[0])
+        if self._evaluated > self.most_nodes:
+            raise Declined(f"it needs more than {self.most_nodes:,} nodes")
+        if len(cells[0]):
+            self.logs[cells] = self.log_weights(np.transpose(cells) - self.origin)
+
+    def log_weights(self, indices: np.ndarray) -> np.ndarray:
+        """The log density in the lattice's own coordinates, which need not be whole."""
+        points, log_volumes = self.frame.place(indices)
+        return self.target.log_density(points) + log_volumes  # type: ignore[no-any-return]
+
+    @property
+    def top(self) -> float:
+        return float(np.fmax.reduce(self.logs, axis=None))
+
+    @property
+    def alive(self) -> np.ndarray:
+        """The cells whose weight is not negligible."""
+        return self.logs > self.top - _DEPTHS[self.dimension - 1]
+
+    def _grow(self, growth: float) -> None:
+        """Evaluate around each live node that has an unknown neighbour, until there is none."""
+        strides = np.maximum(1, growth / self.frame.steps).astype(np.int64)
+        while (frontier := self.alive & _touching(np.isnan(self.logs), outside=True)).any():
+            indices = np.argwhere(frontier) - self.origin
+            self._cover(indices.min(axis=0) - strides, indices.max(axis=0) + strides)
+            wanted = np.zeros(self.logs.shape, bool)
+            wanted[tuple((indices + self.origin).T)] = True
+            self._evaluate(_widened(wanted, strides))
+        if not self.top > -np.inf:
+            raise Declined("the density is zero at every node")
+
+    def _refine(self, axes: np.ndarray) -> bool:
+        """Halve the step along some axes, if the budget allows."""
+        alive, spread = self.alive, 1 + axes
+        if self._evaluated + 1.2 * alive.sum() * (spread.prod() - 1) > self.most_nodes:
+            return False
+        shape = (np.array(self.logs.shape) - 1) * spread + 1
+        if shape.prod() > _MOST_CELLS:
+            return False
+        old = tuple(slice(None, None, stride) for stride in spread)
+        logs, wanted = np.full(shape, np.nan), np.zeros(shape, bool)
+        logs[old], wanted[old] = self.logs, alive
+        self.logs, self.origin = logs, self.origin * spread
+        self.frame = self.frame._replace(steps=self.frame.steps / spread)
+        self._evaluate(_widened(wanted, spread - 1))
+        return True
+
+    def _weights(self) -> np.ndarray:
+        weights = np.exp(np.fmax(self.logs - self.top, -np.inf))
+        return weights / weights.sum()  # type: ignore[no-any-return]
+
+    def _errors(self) -> np.ndarray:
+        edge, half = spectrum(self._weights())
+        return extrapolated(edge, half) if self.target.smooth else edge / 2
+
+    def _lost_share(self) -> float:
+        """The weight next to a wall, where no rule for smooth functions holds."""
+        walls = self.logs == -np.inf
+        return float(self._weights()[_touching(walls, outside=False)].sum()) if walls.any() else 0.0
+
+    @cached_property
+    def cells(self) -> tuple[np.ndarray, ...]:
+        """Where the nodes are in the box, once it has converged."""
+        return np.nonzero(self.logs > self.top - 2 * _DEPTHS[self.dimension - 1])
+
+    @property
+    def indices(self) -> np.ndarray:
+        return np.transpose(self.cells) - self.origin  # type: ignore[no-any-return]
+
+    @property
+    def log_integral(self) -> float:
+        top = self.top
+        return top + float(np.log(np.exp(self.logs[self.cells] - top).sum())) + self.frame.log_cell
+
+
+def spectrum(box: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Per axis, the largest Fourier coefficient near the highest frequency, and from half of it."""
+    shape = [size + size % 2 for size in box.shape]
+    sizes = np.abs(np.fft.rfftn(box, shape, range(box.ndim)))
+    edge, half = np.empty((2, box.ndim))
+    for axis, count in enumerate(shape):
+        profile = np.moveaxis(sizes, axis, 0).reshape(sizes.shape[axis], -1).max(axis=1)
+        for result, band in ((edge, _EDGE_BAND), (half, _EDGE_BAND / 2)):
+            start = int(np.ceil(band * count))
+            result[axis] = profile[start : count - start + 1].max()
+    return edge, half
+
+
+def extrapolated(edge: np.ndarray, half: np.ndarray) -> np.ndarray:
+    """The coefficient at twice the edge's frequency, were its decay exponential."""
+    return edge * np.square(edge / (half + 1e-300))  # type: ignore[no-any-return]
+
+
+def _touching(cells: np.ndarray, *, outside: bool) -> np.ndarray:
+    """Where a neighbour along some axis is one of the cells. `outside` counts beyond the box."""
+    result = np.zeros_like(cells)
+    for axis in range(cells.ndim):
+        source, target = cells.swapaxes(0, axis), result.swapaxes(0, axis)
+        target[1:] |= source[:-1]
+        target[:-1] |= source[1:]
+        if outside:
+            target[0] = target[-1] = True
+    return result
+
+
+def _widened(cells: np.ndarray, strides: np.ndarray) -> np.ndarray:
+    """The cells, and those within so many steps along each axis."""
+    for axis, stride in enumerate(strides.tolist()):
+        view, done = cells.swapaxes(0, axis), 0
+        while done < stride:
+            shift = min(done + 1, stride - done)
+            view[shift:] |= view[:-shift]
+            view[:-shift] |= view[shift:]
+            done += shift
+    return cells

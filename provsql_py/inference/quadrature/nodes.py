@@ -1,0 +1,162 @@
+"""The posterior as the nodes of a lattice: means, marginal quantiles and continuous draws."""
+
+from functools import cached_property
+
+import numpy as np
+
+from provsql_py.circuit.gates import Gate
+from provsql_py.errors import Declined
+from provsql_py.inference.quadrature.frames import frame_for
+from provsql_py.inference.quadrature.lattice import Lattice, extrapolated, spectrum
+from provsql_py.inference.solution import Draws, Report
+from provsql_py.lowering.lowered import Lowered, Recovered
+from provsql_py.model.parts import Model
+from provsql_py.model.simulation import Simulation
+from provsql_py.runtime import poll
+
+_TRUSTED_ERROR = 1e-4
+_MIXTURES = 4
+_SUBDIVISIONS = 64
+_STEEPEST = 12.0
+
+# Lagrange's weights on six nodes, at the subdivisions between the middle two.
+_KNOTS = np.arange(-2.0, 4.0)
+_INTERPOLATION = np.linalg.solve(
+    np.vander(_KNOTS).T, np.vander(np.arange(_SUBDIVISIONS) / _SUBDIVISIONS, len(_KNOTS)).T
+)
+
+
+class Nodes(Recovered):
+    """`points` are the weighted nodes."""
+
+    def __init__(self, model: Model, lowered: Lowered, lattice: Lattice) -> None:
+        self.lowered, self.lattice = lowered, lattice
+        report = Report(
+            "quadrature",
+            True,
+            model.index.size,
+            model.observations,
+            log_evidence=lattice.log_integral,
+            log_evidence_se=lattice.error,
+            evidence_status="exact",
+        )
+        points = lattice.frame.place(lattice.indices)[0]
+        log_weights = lattice.logs[lattice.cells] - lattice.top
+        draws = Draws(len(points), lowered.values(points), log_weights, quadrature=True)
+        super().__init__(report, draws, lowered.reduced)
+        self._tables: dict[Gate, tuple[np.ndarray, np.ndarray]] = {}
+
+    def integrates(self, values: np.ndarray) -> np.ndarray:
+        """For each column of values at the nodes, whether its weighted mean can be trusted.
+
+        It can if the lattice resolves the product, and the negligible nodes stay negligible.
+        """
+        lattice = self.lattice
+        with np.errstate(all="ignore"):
+            terms = values * np.exp(lattice.logs[lattice.cells] - lattice.top)[:, None]
+            terms /= np.abs(terms).sum(axis=0) + 1e-300
+        trusted = np.isfinite(terms).all(axis=0)
+        trusted &= np.abs(terms[~lattice.alive[lattice.cells]]).sum(axis=0) < _TRUSTED_ERROR
+        columns = np.flatnonzero(trusted)
+        if len(columns) > 2 * _MIXTURES:
+            signs = np.sign(
+                np.sin(np.outer(np.arange(1, len(columns) + 1) ** 2, _KNOTS[-_MIXTURES:] + 0.7))
+            )
+            limit = _TRUSTED_ERROR * np.sqrt(len(columns))
+            if all(self._error(mixture) < limit for mixture in (terms[:, columns] @ signs).T):
+                return trusted  # type: ignore[no-any-return]
+        trusted[columns] = [self._error(terms[:, column]) < _TRUSTED_ERROR for column in columns]
+        return trusted  # type: ignore[no-any-return]
+
+    def _error(self, terms: np.ndarray) -> float:
+        poll()
+        box = np.zeros(self.lattice.logs.shape)
+        box[self.lattice.cells] = terms
+        return float(extrapolated(*spectrum(box)).max())
+
+    def quantiles(self, gate: Gate, levels: np.ndarray) -> np.ndarray:
+        """Of a monotone function of one coordinate."""
+        values, chances = self._table(gate)
+        if not np.all((np.asarray(levels) > 1e-6) & (np.asarray(levels) < 1 - 1e-6)):
+            raise Declined("the level lies beyond the nodes")
+        return np.interp(levels, chances, values)  # type: ignore[no-any-return]
+
+    def cdf(self, gate: Gate, values: np.ndarray) -> np.ndarray:
+        """Of a monotone function of one coordinate."""
+        return np.interp(values, *self._table(gate))  # type: ignore[no-any-return]
+
+    def _table(self, gate: Gate) -> tuple[np.ndarray, np.ndarray]:
+        """Close values of the gate in rising order, and its distribution function at them."""
+        if gate not in self._tables:
+            coordinate = self.lowered.sole_coordinate(gate)
+            places, chances = self._marginal(coordinate)
+            points = np.tile(self.lattice.frame.centre, (len(places), 1))
+            points[:, coordinate] = places
+            simulation = Simulation([gate], self.drawn)
+            values = simulation.run(len(points), None, self.lowered.values(points))[0][:, 0]
+            if values[0] > values[-1]:
+                values, chances = values[::-1], 1 - chances[::-1]
+            bulk = (chances[1:] > 1e-6) & (chances[1:] < 1 - 1e-6)
+            rises = np.diff(values)
+            if not ((rises >= 0).all() and (rises[bulk] > 0).all()):
+                raise Declined("the quantity is not a monotone function of one variable")
+            self._tables = {gate: (values, chances)}
+        return self._tables[gate]
+
+    def _marginal(self, coordinate: int) -> tuple[np.ndarray, np.ndarray]:
+        """Close values of a coordinate and its distribution function, from sums over slices."""
+        lattice = self.lattice
+        if np.count_nonzero(lattice.frame.factor[coordinate]) > 1:
+            peaks = lattice.peaks or [(lattice.frame.centre, lattice.frame.factor)]
+            lattice = Lattice(lattice.target, frame_for(peaks, coordinate), 2 * lattice.most_nodes)
+            lattice.converge(peaks, self.lowered.work)
+        slices = lattice.cells[coordinate]
+        sums = np.bincount(slices, np.exp(lattice.logs[lattice.cells] - lattice.top))
+        first, last = np.flatnonzero(sums > 1e-12 * sums.max())[[0, -1]]
+        logs = np.log(np.maximum(sums, 1e-40 * sums.max()))
+        around = np.arange(first, last)[:, None] + _KNOTS.astype(int)
+        windows = logs[np.clip(around, slices.min(), len(logs) - 1)]
+        ceilings = windows[:, 2:4].max(axis=1, keepdims=True) + 1.0
+        density = np.exp(np.minimum(windows @ _INTERPOLATION, ceilings)).ravel()
+        chances = (np.cumsum(density) - density / 2) / density.sum()
+        indices = np.zeros((len(density), lattice.dimension))
+        indices[:, coordinate] = np.arange(len(density)) / _SUBDIVISIONS
+        indices[:, coordinate] += first - lattice.origin[coordinate]
+        places = lattice.frame.place(indices)[0][:, coordinate]
+        return (places, chances) if places[0] < places[-1] else (places[::-1], 1 - chances[::-1])
+
+    @cached_property
+    def _tilts(self) -> tuple[np.ndarray, np.ndarray]:
+        """The slopes of the log density in each cell, and the cells' shares under those slopes."""
+        lattice = self.lattice
+        with np.errstate(invalid="ignore"):
+            slopes = [
+                np.gradient(lattice.logs, axis=n)[lattice.cells] for n in range(lattice.dimension)
+            ]
+        tilts = np.clip(
+            np.nan_to_num(np.transpose(slopes), posinf=0, neginf=0), -_STEEPEST, _STEEPEST
+        )
+        tilts[np.abs(tilts) < 1e-6] = 1e-6
+        shares = np.exp(lattice.logs[lattice.cells] - lattice.top)
+        shares *= (np.sinh(tilts / 2) / (tilts / 2)).prod(axis=1)
+        return tilts, shares / shares.sum()
+
+    def draw(self, count: int, rng: np.random.Generator) -> Draws:
+        return Draws(count, self.lowered.values(self.sample(count, rng)))
+
+    def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Independent points, by rejection from a density that is log-linear in each cell."""
+        lattice, (tilts, shares) = self.lattice, self._tilts
+        nodes, logs = lattice.indices, lattice.logs[lattice.cells]
+        kept, missing = [np.empty((0, lattice.dimension))], count
+        while missing > 0:
+            size = min(int(1.3 * missing) + 100, 200_000)
+            cells = rng.choice(len(shares), size, p=shares)
+            slopes = tilts[cells]
+            offsets = np.log1p(rng.random(slopes.shape) * np.expm1(slopes)) / slopes - 0.5
+            indices = nodes[cells] + offsets
+            excess = lattice.log_weights(indices) - logs[cells] - (slopes * offsets).sum(axis=1)
+            bound = np.sort(excess)[-1 - size // 10_000] + 0.02
+            kept.append(indices[excess + rng.standard_exponential(size) > bound])
+            missing -= len(kept[-1])
+        return lattice.frame.place(np.concatenate(kept)[:count])[0]

@@ -1,0 +1,229 @@
+"""A linear-Gaussian block, integrated out at many values of the other variables at once.
+
+With precision Q and least weighted residual r, the integral over n variables is the factors'
+constants times exp(−r²/2)·(2π)^(n/2)·det(Q)^(−1/2).
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from provsql_py import tape
+from provsql_py.circuit import gates
+from provsql_py.circuit.gates import Gate
+from provsql_py.circuit.identity import name_of
+from provsql_py.errors import Declined, InferenceFailed
+from provsql_py.lowering.joint import Joint
+from provsql_py.lowering.tracing import Tracing
+from provsql_py.model.variables import Positions, label
+from provsql_py.reduction.gaussian_rows import Group, Selection
+from provsql_py.reduction.normal_equations import EPSILON, Design, Factors, NormalEquations, Rows
+from provsql_py.reduction.sparse_cholesky import Pattern
+
+MOST_DENSE_VARIABLES = 1_500
+_MOST_NUMBERS = 150_000_000
+_NUMBERS_PER_BATCH = 150_000
+_ALWAYS_DENSE = 10
+_MOST_SPARSE_PER_ROW = 16
+# A scale that ties variables together is never let fall so low that the data's precision rounds
+# away beside it. By then the integral has reached its limit.
+_STIFFEST = 1e11
+_TOLERATED_ERROR = 1e-9
+_MOST_ANCHORS = 8
+# Of the precision that a variable has with the others held still, the least share left to it.
+_SUSPECT, _SINGULAR = 1e-9, 1e-13
+
+
+class Block:
+    """`slots` gives each position's place in the block, or -1. `inputs` are scalar gates."""
+
+    def __init__(self, joint: Joint, selection: Selection) -> None:
+        groups = selection.groups
+        self._model = joint.model
+        pattern, dense = _arrange(np.concatenate([p.positions for p in selection.priors]), groups)
+        self._positions = np.concatenate([pattern.order, dense])
+        self.size = len(self._positions)
+        self.slots = np.full(joint.model.index.size, -1)
+        self.slots[self._positions] = np.arange(self.size)
+        coefficients = [gates.UNIT, *(m.coefficient for g in groups for m in g.residual)]
+        numbers = {gate: number for number, gate in enumerate(dict.fromkeys(coefficients))}
+        columns = {
+            g: c for c, g in enumerate(dict.fromkeys([*numbers, *(g.scale for g in groups)]))
+        }
+        self.inputs = list(columns)[1:]
+        self._scales = [columns[group.scale] for group in groups]
+        self._counts = np.array([group.count for group in groups])
+        self._constant = sum(g.constant for g in groups) + self.size / 2 * np.log(2 * np.pi)
+        widths = [1 + len({m.coefficient for m in g.residual} - {gates.UNIT}) for g in groups]
+        held = sum(w * (g.rows + w * self.size) for w, g in zip(widths, groups, strict=True))
+        if len(dense) > MOST_DENSE_VARIABLES or held * (len(dense) + 1) > _MOST_NUMBERS:
+            raise Declined(f"a Gaussian block with {len(dense):,} dense variables is too large")
+        rows = [self._rows(group, numbers, len(pattern.order)) for group in groups]
+        basis = np.eye(len(dense) + 1, self.size, len(pattern.order))
+        self.equations = NormalEquations(pattern, rows, basis, np.zeros(len(numbers)))
+        side = len(dense) + 1
+        self.work = (3 + side // 8) * self.equations.entries + side * pattern.work
+        self._unanchored = self.equations
+        self._ties = self._find_ties(groups)
+        self._highest, self._anchors = -np.inf, 0
+        if any(prior.family.name == "flat" for prior in selection.priors):
+            self._check_proper()
+
+    def _rows(self, group: Group, numbers: dict[Gate, int], sparse_size: int) -> Rows:
+        shape = self.size - sparse_size + 1, group.rows
+        designs = {0: Design(np.zeros(shape), [])}
+        for column, coefficient, positions in group.residual:
+            if (number := numbers[coefficient]) not in designs:
+                designs[number] = Design(np.zeros(shape), [])
+            dense, sparse = designs[number]
+            slots = [self.size] if positions is None else self.slots[positions]
+            if len(slots) == 1 and slots[0] >= sparse_size:
+                dense[slots[0] - sparse_size] += column
+                continue
+            slots, values = np.full(group.rows, slots), np.full(group.rows, column)
+            if len(rows := np.flatnonzero(slots >= sparse_size)):
+                dense[slots[rows] - sparse_size, rows] += values[rows]
+                slots[rows], values[rows] = 0, 0.0
+            if len(rows) < group.rows:
+                sparse.append((slots, values))
+        return designs
+
+    def _find_ties(self, groups: Sequence[Group]) -> tuple[list[int], np.ndarray, np.ndarray]:
+        """Priors with a random scale between variables, and their own and the data's precision."""
+        ties = [
+            number
+            for number, group in enumerate(groups)
+            if group.is_prior
+            and group.scale is not gates.UNIT
+            and sum(monomial.slots is not None for monomial in group.residual) > 1
+        ]
+        owners = self.equations.owners
+        own, data = np.zeros((2, len(owners), len(ties)))
+        if ties:
+            diagonals = self.equations.diagonals()[:, :-1]
+            observed = np.array([not group.is_prior for group in groups])[owners]
+        for column, number in enumerate(ties):
+            touched = diagonals[owners == number].any(axis=0)
+            own[:, column] = diagonals[:, touched].mean(axis=1) * (owners == number)
+            if not diagonals[observed][:, touched].any():
+                touched[:] = True
+            data[:, column] = diagonals[:, touched].mean(axis=1) * observed
+        return ties, own, data
+
+    def _weights(self, inputs: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """Each group's weight and each coefficient, at each point."""
+        table = np.ones((max(map(len, inputs), default=1), 1 + len(inputs)))
+        for column, values in enumerate(inputs, 1):
+            table[:, column] = values[:, 0]
+        scales, coefficients = table[:, self._scales], table[:, : len(self.equations.origin)]
+        weights = np.where(scales > 0, 1 / np.square(scales), np.nan)
+        ties, own, data = self._ties
+        if ties:
+            products = self._unanchored.products(coefficients)
+            pull = (weights[:, self._unanchored.owners] * products)[:, data.any(axis=1)]
+            limits = _STIFFEST * (pull @ data[data.any(axis=1)]) / (products @ own)
+            weights[:, ties] = np.minimum(weights[:, ties], np.where(limits > 0, limits, np.inf))
+        return weights, coefficients
+
+    def factored(self, inputs: Sequence[np.ndarray]) -> Iterator[tuple[slice, Factors]]:
+        """The factors for a few of the points at a time."""
+        return self._batches(*self._weights(inputs))
+
+    def _batches(self, weights: np.ndarray, coefficients: np.ndarray) -> Iterator[Any]:
+        step = max(1, _NUMBERS_PER_BATCH // self.equations.entries)
+        for start in range(0, len(weights), step):
+            points = slice(start, start + step)
+            yield points, self.equations.factor(weights[points], coefficients[points])
+
+    def log_integral(self, *inputs: np.ndarray) -> np.ndarray:
+        """Where the best point so far has lost digits, the equations are anchored there first."""
+        with np.errstate(all="ignore"):
+            weights, coefficients = self._weights(inputs)
+            while True:
+                logs, losses = self._evaluate(weights, coefficients)
+                self._highest = max(self._highest, np.fmax.reduce(logs, initial=-np.inf))
+                leading = np.flatnonzero(logs > self._highest - 1)
+                if not len(leading) or self._anchors == _MOST_ANCHORS:
+                    return logs
+                best = leading[[losses[leading].argmin()]]
+                if not losses[best[0]] * EPSILON > _TOLERATED_ERROR:
+                    return logs
+                factors = self.equations.factor(weights[best], coefficients[best])
+                self.equations = self.equations.anchored(factors, coefficients[best])
+                self._highest, self._anchors = -np.inf, self._anchors + 1
+
+    def _evaluate(self, weights: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        """The log integral, and by what factor cancelling has magnified the rounding in it."""
+        logs, losses = results = np.empty((2, len(weights)))
+        for points, factors in self._batches(weights, coefficients):
+            squares = np.square(factors.roots)
+            sizes = np.log(squares[:, :-1]).sum(axis=1) + np.log(factors.pivots).sum(axis=1)
+            logs[points] = -0.5 * (sizes + squares[:, -1])
+            squares[:, -1] += 1.0
+            losses[points] = (factors.dense_diagonal / squares).sum(axis=1) * len(factors.roots[0])
+        logs += 0.5 * np.log(weights) @ self._counts + self._constant + self.equations.log_volume
+        return results
+
+    def least_share(self, factors: Factors) -> float:
+        """How much of a variable's precision is left once the earlier ones are integrated out."""
+        dense = np.square(factors.roots) / factors.dense_diagonal
+        shares = np.hstack([factors.pivots / factors.sparse_diagonal, dense[:, :-1]])
+        return float(np.where(shares < np.inf, shares, 0.0).min())
+
+    def _check_proper(self) -> None:
+        """The rank is the same at almost all coefficients, so it is found at arbitrary ones."""
+        equations = self.equations
+        weights = np.ones((1, len(self._scales)))
+        coefficients = np.arange(1.0, len(equations.origin) + 1)[None] ** 0.31
+        with np.errstate(all="ignore"):
+            factors = equations.factor(weights, coefficients)
+            if self.least_share(factors) > _SUSPECT:
+                return
+            free = np.hstack([factors.pivots / factors.sparse_diagonal, factors.dense_diagonal])[0]
+            weak = ~(
+                free[:-1] > np.where(np.arange(self.size) < equations.sparse_size, _SINGULAR, 0)
+            )
+            if not weak.any():
+                white = equations.anchored(factors, coefficients).factor(weights, coefficients)
+                weak[equations.sparse_size :] = ~(np.square(white.roots[0, :-1]) > _SUSPECT)
+        if weak.any():
+            raise self._improper(self._positions[weak][:1])
+
+    def _improper(self, position: Positions) -> InferenceFailed:
+        ((owner, _, rows),) = self._model.index.locate(position)
+        name = name_of(label(self._model.latents[owner], int(rows[0])))
+        subject = f'"{name}"' if name else "a variable"
+        return InferenceFailed(
+            f"the posterior is improper: the data do not determine {subject} apart from other "
+            "variables, and flat priors leave that direction free",
+            hint="Give the variables proper priors, or drop a redundant one.",
+        )
+
+    def trace(self, tracing: Tracing) -> Any:
+        """The log integral as a node of the tape."""
+        return tape.apply(self.log_integral, tracing.values(self.inputs))
+
+
+def _arrange(positions: Positions, groups: Sequence[Group]) -> tuple[Pattern, Positions]:
+    """The pattern of the sparse variables, and the dense ones: those that many rows share."""
+    nothing = np.empty((2, 0), np.int64)
+    if len(positions) <= _ALWAYS_DENSE:
+        return Pattern(positions[:0], nothing), positions
+    is_dense = np.zeros(positions.max() + 1, bool)
+    columns = [[m.slots for m in group.residual if m.slots is not None] for group in groups]
+    for group, slots in zip(groups, columns, strict=True):
+        for own in slots:
+            is_dense[own] |= len(own) == 1 and group.rows > _MOST_SPARSE_PER_ROW
+    keys = [nothing[0]]
+    for slots in columns:
+        sparse = [own for own in slots if not is_dense[own].all()]
+        if len(sparse) > _MOST_SPARSE_PER_ROW:
+            is_dense[np.concatenate(sparse)] = True
+        else:
+            keys += [np.unique(a * len(is_dense) + b) for a, b in combinations(sparse, 2)]
+    links = np.array(np.divmod(np.concatenate(keys), len(is_dense)))
+    links = links[:, (links[0] != links[1]) & ~is_dense[links].any(axis=0)]
+    pattern = Pattern(positions[~is_dense[positions]], links)
+    return pattern, np.concatenate([positions[is_dense[positions]], pattern.dense])

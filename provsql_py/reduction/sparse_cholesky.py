@@ -1,0 +1,162 @@
+"""The factors L·D·Lᵀ of many sparse matrices with one pattern, without a loop over their rows.
+
+Variables that are not neighbours are eliminated together, in rounds. Random effects take one
+round, and a chain of n states takes log n (cyclic reduction). Arrays have the matrices along their
+first axis, and the variables or edges along their last.
+"""
+
+from itertools import combinations, product
+from typing import NamedTuple
+
+import numpy as np
+
+from provsql_py.model.variables import Positions
+from provsql_py.runtime import poll
+
+_MOST_NEIGHBOURS = 16
+
+
+class _Scatter:
+    """Subtracts entries from targets, of which several may be the same."""
+
+    def __init__(self, targets: Positions) -> None:
+        order = np.argsort(targets, kind="stable")
+        self._targets, starts = np.unique(targets[order], return_index=True)
+        self._sums = (order, starts) if len(starts) < len(order) else None
+        if self._sums is None:
+            self._targets = targets
+
+    def subtract(self, array: np.ndarray, entries: np.ndarray) -> None:
+        if self._sums:
+            entries = np.add.reduceat(entries.take(self._sums[0], -1), self._sums[1], axis=-1)
+        array[..., self._targets] -= entries
+
+
+class _Round(NamedTuple):
+    """Its edges lead from `pivots` to `neighbours`. Pairs are of edges from one pivot."""
+
+    edges: slice
+    pivots: Positions
+    neighbours: Positions
+    to_pivots: _Scatter
+    to_neighbours: _Scatter
+    first: Positions
+    second: Positions
+    closing: Positions  # the edge between the two neighbours of each pair
+    to_closing: _Scatter
+    to_edges: _Scatter  # first, then second
+
+
+class Pattern:
+    """An order of elimination. `order` lists the variables that it takes; the rest are `dense`."""
+
+    def __init__(self, candidates: Positions, links: np.ndarray) -> None:
+        """`links` has a column for each pair of candidates with an entry in the matrix."""
+        neighbours: dict[int, set[int]] = {}
+        for first, second in links.T.tolist():
+            neighbours.setdefault(first, set()).add(second)
+            neighbours.setdefault(second, set()).add(first)
+        alone = np.setdiff1d(candidates, links) if neighbours else candidates
+        rounds = []
+        while stars := _eliminate_some(neighbours):
+            rounds.append(stars)
+        self.dense = np.array(sorted(neighbours), np.int64)
+        ranks = {pivot: rank for rank, pivot in enumerate(p for stars in rounds for p in stars)}
+        self.order = np.concatenate([np.array(list(ranks), np.int64), alone])
+        numbers: dict[tuple[int, int], int] = {}
+        ranked = [
+            {ranks[p]: sorted(ranks[n] for n in star if n in ranks) for p, star in stars.items()}
+            for stars in rounds
+        ]
+        for stars_by_rank in ranked:
+            for pivot, star in stars_by_rank.items():
+                numbers.update(
+                    zip(product([pivot], star), range(len(numbers), 2**62), strict=False)
+                )
+        self.edge_count = len(numbers)
+        self._keys = np.array([pivot * len(self.order) + other for pivot, other in numbers])
+        self._rounds = [_round(stars, numbers) for stars in ranked if any(stars.values())]
+        self.work = sum(10 * len(each.pivots) + 5 * len(each.first) for each in self._rounds)
+
+    def edges(self, first: Positions, second: Positions) -> Positions:
+        """The numbers of the edges between variables, which are given by their ranks."""
+        keys = np.minimum(first, second) * len(self.order) + np.maximum(first, second)
+        return np.searchsorted(self._keys, keys)
+
+    def factor(self, diagonal: np.ndarray, edges: np.ndarray) -> None:
+        """Overwrite the diagonal with D, and the edges with L."""
+        for each in self._rounds:
+            poll()
+            entries = edges[:, each.edges]
+            ratios = entries / diagonal[:, each.pivots]
+            each.to_neighbours.subtract(diagonal, ratios * entries)
+            each.to_closing.subtract(edges, ratios[:, each.first] * entries[:, each.second])
+            edges[:, each.edges] = ratios
+
+    def forward(self, lower: np.ndarray, vectors: np.ndarray) -> None:
+        """Overwrite vectors (matrices, count, variables) with L⁻¹ times them."""
+        for each in self._rounds:
+            poll()
+            entries = vectors.take(each.pivots, -1) * lower[:, None, each.edges]
+            each.to_neighbours.subtract(vectors, entries)
+
+    def backward(self, lower: np.ndarray, vectors: np.ndarray) -> None:
+        """Overwrite them with L⁻ᵀ times them."""
+        for each in reversed(self._rounds):
+            poll()
+            entries = vectors.take(each.neighbours, -1) * lower[:, None, each.edges]
+            each.to_pivots.subtract(vectors, entries)
+
+    def inverse_diagonal(self, pivots: np.ndarray, lower: np.ndarray) -> np.ndarray:
+        """By Takahashi's recursion, which needs the inverse only on the edges."""
+        diagonal, edges = 1 / pivots, np.empty_like(lower)
+        for each in reversed(self._rounds):
+            poll()
+            ratios, closing = lower[:, each.edges], edges[:, each.closing]
+            own = -ratios * diagonal[:, each.neighbours]
+            crossed = [ratios[:, each.second] * closing, ratios[:, each.first] * closing]
+            each.to_edges.subtract(own, np.hstack(crossed))
+            edges[:, each.edges] = own
+            each.to_pivots.subtract(diagonal, ratios * own)
+        return diagonal  # type: ignore[no-any-return]
+
+
+def _eliminate_some(neighbours: dict[int, set[int]]) -> dict[int, set[int]]:
+    """Take out variables with few neighbours, no two adjacent, and join the neighbours of each."""
+    poll()
+    stars: dict[int, set[int]] = {}
+    blocked: set[int] = set()
+    for degree, pivot in sorted((len(star), pivot) for pivot, star in neighbours.items()):
+        if degree <= _MOST_NEIGHBOURS and pivot not in blocked:
+            blocked |= neighbours[pivot]
+            stars[pivot] = neighbours.pop(pivot)
+    for pivot, star in stars.items():
+        for other in star:
+            neighbours[other] |= star
+            neighbours[other] -= {pivot, other}
+    return stars
+
+
+def _round(stars: dict[int, list[int]], numbers: dict[tuple[int, int], int]) -> _Round:
+    poll()
+    edges = [(pivot, other) for pivot, star in stars.items() for other in star]
+    start = numbers[edges[0]]
+    triples = [
+        (numbers[pivot, one] - start, numbers[pivot, other] - start, numbers[one, other])
+        for pivot, star in stars.items()
+        for one, other in combinations(star, 2)
+    ]
+    pivots, neighbours = np.array(edges).T.copy()
+    first, second, closing = np.array(triples, np.int64).reshape(-1, 3).T.copy()
+    return _Round(
+        slice(start, start + len(edges)),
+        pivots,
+        neighbours,
+        _Scatter(pivots),
+        _Scatter(neighbours),
+        first,
+        second,
+        closing,
+        _Scatter(closing),
+        _Scatter(np.concatenate([first, second])),
+    )
