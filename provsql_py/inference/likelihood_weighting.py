@@ -13,6 +13,8 @@ from provsql_py.samplers.psis import pareto_k
 from provsql_py.samplers.weights import effective_size, log_sum_exp
 
 PILOT_DRAWS = 200
+# With many rows the pilot would cost as much as a better method: a few draws can rule it out.
+_MANY_ROWS, _GLANCE_DRAWS, _HOPELESS_GAP = 100, 8, 20.0
 # Conditions only reject draws, so evidence made of them may use this many times rv_mc_samples.
 _MOST_ROUNDS = 100
 
@@ -26,6 +28,10 @@ def solve(model: Model, request: Request) -> Sampled:
     if request.forced:
         return _solution(model, request, *weigher.draw(count, rng))
     only_conditions = all(term.condition for term in model.terms)
+    if model.observations > _MANY_ROWS and not only_conditions:
+        glance = np.sort(weigher.draw(_GLANCE_DRAWS, rng)[0])
+        if glance[-1] > glance[_GLANCE_DRAWS // 2] + _HOPELESS_GAP:
+            raise Declined("the likelihood is far narrower than the prior")
     if count > 4 * PILOT_DRAWS and not only_conditions:
         share = _ess(weigher.draw(PILOT_DRAWS, rng)[0]) / PILOT_DRAWS
         if share * count < request.least_ess / 2:

@@ -18,6 +18,7 @@ STEPS_AFTER_A_PEAK = 15
 MOST_SETBACKS = 10
 SMALL_GAIN = 0.2
 LENGTHS = np.array([1.0, 0.4, 0.1, 1e-2, 1e-3, 1e-5, 2.0, 5.0, 20.0])
+WORK_WORTH_SPARING = 2000
 FLATTEST = 1e-4
 EPSILON = np.finfo(float).eps
 # Beyond these, a standard deviation is taken for infinite and for zero.
@@ -89,8 +90,10 @@ class Climb:
             (eigenvalues < 0) & (np.abs(slopes) < 0.3), np.copysign(0.3, slopes), slopes
         )
         steps[(np.abs(slopes) < 0.1) & (sizes < 0.01)] = 0.0  # on level ground, slopes are noise
-        gains = self._search_line(runs, (self.bases[runs] @ steps[:, :, None])[:, :, 0])
         distances = (slopes**2).sum(axis=1)
+        gains = self._search_line(
+            runs, (self.bases[runs] @ steps[:, :, None])[:, :, 0], distances / 2
+        )
         settled = (eigenvalues[:, 0] > 0.5) & (eigenvalues[:, -1] < 2.0)
         if self._target.smooth:
             peaks = settled & (distances < 1e-3)
@@ -133,10 +136,19 @@ class Climb:
         self._setbacks[runs] += 1
         self.outcomes[runs[self._setbacks[runs] > MOST_SETBACKS]] = Outcome.STUCK
 
-    def _search_line(self, runs: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    def _search_line(self, runs: np.ndarray, steps: np.ndarray, promised: np.ndarray) -> np.ndarray:
         """Move each run to the best of the trial lengths, and return what that gained."""
         trials = self.points[runs, None, :] + LENGTHS[:, None] * steps[:, None, :]
-        values = self._target.log_density(trials.reshape(-1, steps.shape[1])).reshape(len(runs), -1)
+        values = np.full(trials.shape[:2], -np.inf)
+        wanted = np.ones(values.shape, dtype=bool)
+        if self._target.work > WORK_WORTH_SPARING:
+            # A whole step that gains about what the quadratic promised needs no rivals.
+            values[:, 0] = self._target.log_density(trials[:, 0])
+            wanted[np.abs(values[:, 0] - self.values[runs] - promised) < 0.2 * promised + 1e-3] = (
+                False
+            )
+            wanted[:, 0] = False
+        values[wanted] = self._target.log_density(trials[wanted])
         best = values.argmax(axis=1)
         gains = values.max(axis=1) - self.values[runs]
         moved = np.flatnonzero(gains > 0)

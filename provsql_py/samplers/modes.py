@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from provsql_py import tape
 from provsql_py.errors import Declined
 from provsql_py.samplers import propriety
 from provsql_py.samplers.climbing import Climb, Outcome
@@ -82,8 +83,10 @@ def _search(target: Target, generator: np.random.Generator) -> Survey:
     with_gradient = target.differentiable and target.smooth
     if dimension > (MOST_DIMENSIONS if with_gradient else MOST_DIMENSIONS_WITHOUT_GRADIENT):
         raise Declined(f"{dimension:,} variables are too many for a Laplace approximation")
+    if target.smooth and tape.concave(target.density) and (mode := _only_peak(target, generator)):
+        return Survey([mode], complete=True)
     cost = dimension * (target.work + 10 * dimension)
-    count = 16 if cost < 5_000 else 8 if cost < 200_000 and dimension <= 12 else 4
+    count = 16 if cost < 5_000 else 8 if cost < 40_000 and dimension <= 12 else 4
     climb = Climb(target, dispersed(target, generator, count))
     _check_runaways(target, climb)
     modes = _add_peaks([], climb)
@@ -106,6 +109,17 @@ def _search(target: Target, generator: np.random.Generator) -> Survey:
             return Survey(modes, highest < max(mode.log_density for mode in modes) + 1.0)
         starts = starts[:0]
     return Survey(modes, complete=False)
+
+
+def _only_peak(target: Target, generator: np.random.Generator) -> Mode | None:
+    """The peak of a concave log density, which one search finds."""
+    starts = dispersed(target, generator, 2)
+    climb = Climb(target, starts[[target.log_density(starts).argmax()]])
+    for mode in _add_peaks([], climb):
+        if target.draw_prior is None:
+            propriety.look_around(target, mode.point, mode.factor)
+        return mode
+    return None
 
 
 def _across_valleys(target: Target, generator: np.random.Generator, mode: Mode) -> np.ndarray:

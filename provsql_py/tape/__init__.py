@@ -10,6 +10,7 @@ Nothing here imports numba or scipy until it is needed; `tape.pointwise` is the 
 
 from provsql_py.tape.batched import Batched
 from provsql_py.tape.conditions import guard, where
+from provsql_py.tape.curvature import concave
 from provsql_py.tape.derivative import differentiable, gradient, smooth, walled
 from provsql_py.tape.functions import expit, softplus
 from provsql_py.tape.graph import Graph
@@ -31,6 +32,7 @@ __all__ = [
     "Value",
     "apply",
     "concatenate",
+    "concave",
     "differentiable",
     "expit",
     "gather",

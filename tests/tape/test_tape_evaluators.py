@@ -162,6 +162,24 @@ def test_the_interpreters_own_functions_are_accurate_everywhere(function):
     np.testing.assert_allclose(found, expected, rtol=2e-15, atol=1e-307)
 
 
+@pytest.mark.parametrize("name", EXPRESSIONS)
+def test_only_the_concave_are_proved_concave(name):
+    concave = {"bernoulli", "binomial", "group rates", "probit", "poisson", "joined"}
+    assert tape.concave(trace(EXPRESSIONS[name])) == (name in concave)
+
+
+def test_substitution_composes():
+    u = tape.parameters(tape.Graph(DIMENSION))
+    expression = EXPRESSIONS["group means"]
+    (composed,) = tape.substitute([tape.total(expression(u))], np.arctan(u))
+    direct = tape.total(expression(np.arctan(u)))
+    results = tape.Batched([tape.gradient(composed), tape.gradient(direct), composed - direct])(
+        MATRIX
+    )
+    np.testing.assert_allclose(results[0], results[1], rtol=1e-9)
+    np.testing.assert_allclose(results[2], 0, atol=1e-8)
+
+
 def long_operations(name):
     nodes = schedule([trace(EXPRESSIONS[name]).node()])
     return [node.operation for node in nodes if node.size == 300]
