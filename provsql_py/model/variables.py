@@ -65,7 +65,7 @@ class Index:
         for leaf in leaves:
             if leaf.rows:
                 self._has_columns = True
-            else:
+            elif not self._has_columns:  # else a column may hold it at an earlier place
                 self._single.setdefault(leaf.identity, self.starts[-1])
             self.starts.append(self.starts[-1] + (leaf.rows or 1))
         self.size = self.starts[-1]

@@ -18,7 +18,7 @@ _SCAN = np.concatenate([-_OFFSETS[::-1], [0.0], _OFFSETS])
 _ZOOM = np.linspace(0.0, 1.0, 17)
 _MOST_SCANNED_WORK = 20_000
 _MOST_ZOOMS, _MOST_PEAKS = 20, 12
-_STEEPEST_DROP, _NEGLIGIBLE = 100.0, 30.0
+_CLOSE_DROP, _STEEPEST_DROP, _NEGLIGIBLE = 2.0, 100.0, 30.0
 
 
 class Frame(NamedTuple):
@@ -123,20 +123,24 @@ def _may_matter(logs: list[float], highest: float) -> bool:
 
 
 def _zoom(target: Target, places: np.ndarray, logs: np.ndarray) -> tuple[float, ...] | None:
-    """The log mass, place and deviation of a peak, from a parabola through three close points."""
+    """The log mass, place and deviation of a peak, from a parabola through three points.
+
+    The points close in until they are within the peak's width, or two parabolas in a row agree.
+    """
+    previous = np.inf
     for _ in range(_MOST_ZOOMS):
         (left, middle, right), (before, top, after) = places.tolist(), logs.tolist()
         if not left < middle < right:
             break
-        if top - min(before, after) < _STEEPEST_DROP:
-            rise, fall = (top - before) / (middle - left), (top - after) / (right - middle)
-            curvature = 2 * (rise + fall) / (right - left)
-            if curvature <= 0:
-                break
+        rise, fall = (top - before) / (middle - left), (top - after) / (right - middle)
+        curvature, drop = 2 * (rise + fall) / (right - left), top - min(before, after)
+        if not curvature > 0:
+            break
+        if drop < _CLOSE_DROP or (drop < _STEEPEST_DROP and 0.3 < curvature / previous < 3):
             place = (left + middle) / 2 + rise / curvature
             height = top + curvature / 2 * (place - middle) ** 2
             return height - np.log(curvature) / 2, place, curvature**-0.5
-        places = left + (right - left) * _ZOOM
+        places, previous = left + (right - left) * _ZOOM, curvature
         logs = target.log_density(places[:, None])
         start = int(logs[1:-1].argmax())
         places, logs = places[start : start + 3], logs[start : start + 3]
