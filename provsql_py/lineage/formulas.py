@@ -70,8 +70,9 @@ def fold(gate: Gate, args: Sequence[Gate]) -> Gate:
     if number != number:
         return gates.make(gate.op, *args)
     literal = gates.value(number)
-    is_needed = not others or literal is not NEUTRAL[gate.op]
-    return gates.make(gate.op, *others, *[literal] * is_needed)
+    if not others:
+        return literal
+    return gates.make(gate.op, *others, *[literal] * (literal is not NEUTRAL[gate.op]))
 
 
 class Formulas:

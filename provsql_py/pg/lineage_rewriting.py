@@ -14,7 +14,7 @@ _AGGREGATES = """
 SELECT pg_catalog.array_agg(proname::pg_catalog.text)
 FROM pg_catalog.pg_aggregate JOIN pg_catalog.pg_proc ON oid = aggfnoid"""
 _TYPE = """
-SELECT pg_catalog.format('%I.%I', nspname, typname)
+SELECT pg_catalog.format(CASE nspname WHEN 'pg_catalog' THEN '%s.%s' ELSE '%I.%I' END, nspname, typname)
 FROM pg_catalog.pg_type t JOIN pg_catalog.pg_namespace n ON n.oid = typnamespace WHERE t.oid = $1"""
 # A relation accounts for what it reads if create_view made it, or if it is a tracked table.
 _HIDDEN = """

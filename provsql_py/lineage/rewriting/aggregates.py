@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from provsql_py.lineage.rewriting import conditions, events
-from provsql_py.lineage.rewriting.events import EVENT, VARIABLE, Factor, cast, gate
+from provsql_py.lineage.rewriting.events import EVENT, INTEGERS, TOKEN, VARIABLE, Factor, cast, gate
 from provsql_py.lineage.rewriting.syntax import is_query
 from provsql_py.lineage.rewriting.tokens import (
     Pieces,
@@ -19,7 +19,6 @@ from provsql_py.lineage.rewriting.tokens import (
 if TYPE_CHECKING:
     from provsql_py.lineage.rewriting.expressions import Context
 
-INTEGERS = ("pg_catalog.int2", "pg_catalog.int4", "pg_catalog.int8")
 NUMBERS = (*INTEGERS, "pg_catalog.numeric", "pg_catalog.float4", "pg_catalog.float8", VARIABLE)
 OBSERVING = ("observe", "observe_all", "and_agg")
 _SUPPORTED = ("count", "sum", "avg", "min", "max")
@@ -67,9 +66,21 @@ def mentions_provenance(pieces: Pieces) -> bool:
     return any(call.name == "provenance" for call in calls(pieces))
 
 
-def is_aggregate(call: Call, names: frozenset[str]) -> bool:
-    """Whether a call works on a group of rows."""
-    return (call.name in names or call.name == "grouping") and not call.is_window
+def is_aggregate(call: Call, context: "Context") -> bool:
+    """Whether a call works on a group of rows. Two of SQL's share their names with readouts."""
+    names = context.scope.statement.catalog.aggregates
+    if call.is_window or not (call.name in names or call.name == "grouping"):
+        return False
+    if (
+        call.name not in ("variance", "stddev")
+        or find(call.arguments, "distinct", "all", "order") is not None
+    ):
+        return True
+    if find(call.arguments, ",") or any(
+        is_aggregate(inner, context) for inner in calls(call.arguments)
+    ):
+        return False
+    return context.scope.types(context.value(call.arguments))[0] not in (VARIABLE, EVENT, TOKEN)
 
 
 def observing() -> Exception:

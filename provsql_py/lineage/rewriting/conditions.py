@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import reduce
 from typing import TYPE_CHECKING, NamedTuple
 
-from provsql_py.lineage.rewriting import events
+from provsql_py.lineage.rewriting import events, syntax
 from provsql_py.lineage.rewriting.events import FALSE, TRUE, VARIABLE, Factor, absent, cast
 from provsql_py.lineage.rewriting.scopes import Relation, imported
-from provsql_py.lineage.rewriting.syntax import is_query
+from provsql_py.lineage.rewriting.syntax import Query, Select, is_query
 from provsql_py.lineage.rewriting.tokens import (
     Piece,
     Pieces,
@@ -95,8 +95,14 @@ def _connect(connective: str, parts: Sequence[Truth]) -> Truth:
     return Truth(*map(reduce, map(applying, functions), zip(*pairs, strict=True)))
 
 
-def some_row(source: str, factors: Sequence[Factor], condition: str = "") -> str:
-    """The event that a FROM clause has a row."""
+def some_row(
+    source: str, factors: Sequence[Factor], condition: str = "", tests: Sequence[str] = ()
+) -> str:
+    """The event that a FROM clause has a row that meets a condition, and for which `tests` hold."""
+    # An aggregate of a test that mentions only outer columns would belong to the outer query.
+    for place, test in enumerate(tests):
+        source += f", LATERAL (SELECT {test} OFFSET 0) _passed_{place} (_event)"
+        factors = [*factors, Factor(f"_passed_{place}._event")]
     where = f" WHERE {condition}" if condition else ""
     found = f"(SELECT {events.shortened(events.any_of(factors))} FROM {source}{where})"
     return f"COALESCE({events.gate('delta', found)}, {FALSE})"
@@ -106,12 +112,38 @@ def _exists(pieces: Pieces, context: "Context") -> Truth | None:
     if words(pieces) != ["exists", "("]:
         return None
     inside = pieces[1].inside
-    relation = context.subquery(inside[:-2] if ends(inside, "limit", "1") else inside)
+    inside = inside[:-2] if ends(inside, "limit", "1") else inside
+    relation = context.subquery(inside)
     if not relation.factors:
         return Truth(f"EXISTS ({relation.sql()})")
     alias = context.scope.statement.fresh("rows")
-    event = some_row(f"({relation.exported()}) {alias}", imported(alias, relation.factors))
+    source, factors = f"({relation.exported()}) {alias}", imported(alias, relation.factors)
+    event = _looked_up(inside, context) or some_row(source, factors)
     return Truth(event, absent(event))
+
+
+def _looked_up(subquery: Pieces, context: "Context") -> str | None:
+    """EXISTS of a plain SELECT from uncertain rows, correlated only by equal columns."""
+    node = syntax.query(subquery)
+    lookups, body = context.lookups, node.body
+    if not (lookups and isinstance(body, Select) and node == Query(body)):
+        return None
+    only_columns = all(find(item.expression, "(", "case") is None for item in body.items)
+    # A parameter in the select list would vanish with it.
+    only_columns &= not any("\0" in spell(item.expression) for item in body.items)
+    if body.group or body.having or not (body.sources and body.where and only_columns):
+        return None
+    tables = subquery[(find(subquery, "from") or 0) + 1 : find(subquery, "where")]
+    pairs, others = lookups.correlation(conjuncts(body.where), spell(tables))
+    if not pairs:
+        return None
+    kept = [piece for other in others for piece in (*read("AND"), Piece("(", "(", inside=other))]
+    keys = ", ".join(key for key, _ in pairs)
+    relation = context.subquery([*read(f"SELECT {keys} FROM"), *tables, *read("WHERE true"), *kept])
+    alias = context.scope.statement.fresh("rows")
+    pairs = [(f"_{place}", value) for place, (_, value) in enumerate(pairs)]
+    source = f"({relation.exported()}) {alias} ({', '.join(key for key, _ in pairs)})"
+    return lookups.match(source, imported(alias, relation.factors), pairs)
 
 
 def _is_test(pieces: Pieces, context: "Context") -> Truth | None:
@@ -187,23 +219,24 @@ def _quantified(left: str, every: bool, relation: Relation, context: "Context") 
     alias = context.scope.statement.fresh("rows")
     names = [f"_{n}" for n in range(len(context.scope.describe(relation.sql())))]
     source = f"({relation.exported()}) {alias} ({', '.join(names)})"
-    inner = replace(context, scope=context.scope.within(source))
+    inner = replace(context, scope=context.scope.within(source), lookups=None)
     columns = ", ".join(f"{alias}.{name}" for name in names)
     compared = truth([Piece(f"{left} ({columns})")], inner).negated(every)
     factors = imported(alias, relation.factors)
-    if not compared.false:
-        if not factors:
-            return Truth(f"({left} {'ALL' if every else 'ANY'} ({relation.sql()}))")
-        conditions = (compared.sql, f"{compared.sql} IS NOT FALSE")
-        true, undenied = (some_row(source, factors, condition) for condition in conditions)
-    else:
-        true, undenied = (
-            some_row(
-                f"{source}, LATERAL (SELECT {event} OFFSET 0) _test (event)", [*factors, _TEST]
-            )
-            for event in (compared.sql, absent(compared.false))
+    if compared.false:
+        tests = compared.sql, absent(compared.false)
+        true, undenied = (some_row(source, factors, tests=[test]) for test in tests)
+        return Truth(true, absent(undenied)).negated(every)
+    if not factors:
+        return Truth(f"({left} {'ALL' if every else 'ANY'} ({relation.sql()}))")
+    x, lookups = left.removesuffix(" ="), context.lookups
+    is_in = x != left and not every and len(names) == 1
+    if is_in and lookups and (found := lookups.match(source, factors, [(columns, f"({x})")])):
+        unknown = some_row(source, factors, f"pg_catalog.num_nulls({columns}) = 1")
+        undenied = (
+            f"CASE pg_catalog.num_nulls({x}) WHEN 1 THEN {some_row(source, factors)} "
+            f"ELSE provsql._either({found}, {unknown}) END"
         )
-    return Truth(true, absent(undenied)).negated(every)
-
-
-_TEST = Factor("_test.event")
+        return Truth(found, absent(undenied))
+    undenied = some_row(source, factors, f"{compared.sql} IS NOT FALSE")
+    return Truth(some_row(source, factors, compared.sql), absent(undenied)).negated(every)

@@ -67,9 +67,9 @@ def _recursive(
     opening, scope = define(body, scope, rewrite)
     start = rewrite(union.left, scope)
     step_node = syntax.unwrapped(union.right)
-    if not union.keeps_duplicates and isinstance(step_node.body, Select):
-        if len(step_node.body.distinct) == 1:  # UNION does that already
-            step_node = replace(step_node, body=replace(step_node.body, distinct=()))
+    select = step_node.body
+    if not union.keeps_duplicates and isinstance(select, Select) and len(select.distinct) == 1:
+        step_node = replace(step_node, body=replace(select, distinct=()))  # UNION does that already
 
     def step(factors: Sequence[Factor]) -> Relation:
         """The step, where the rows so far have these factors."""

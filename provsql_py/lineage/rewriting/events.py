@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 EVENT, VARIABLE, TOKEN = "provsql.event", "provsql.random_variable", "pg_catalog.uuid"
+INTEGERS = ("pg_catalog.int2", "pg_catalog.int4", "pg_catalog.int8")
 TRUE, FALSE = "CAST('one()' AS pg_catalog.text)", "CAST('zero()' AS pg_catalog.text)"
 
 

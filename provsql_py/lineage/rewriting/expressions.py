@@ -7,6 +7,7 @@ from typing import NamedTuple
 from provsql_py.lineage.rewriting import aggregates, conditions, events
 from provsql_py.lineage.rewriting.aggregates import Call
 from provsql_py.lineage.rewriting.events import EVENT, VARIABLE, Factor, cast
+from provsql_py.lineage.rewriting.lookups import Lookups
 from provsql_py.lineage.rewriting.scopes import Relation, Scope
 from provsql_py.lineage.rewriting.syntax import is_query
 from provsql_py.lineage.rewriting.tokens import (
@@ -23,9 +24,10 @@ from provsql_py.lineage.rewriting.tokens import (
 )
 
 # Brackets with one of these hold clauses of their own, as in substring(x FROM 2), not an expression.
-_CLAUSE_WORDS = frozenset(
-    ["for", "as", "by", "where", "placing", "rows", "range", "groups", "variadic", "passing", "returning", "=>", ":=", ":"]
-)
+_CLAUSE_WORDS = {
+    *("for", "as", "by", "where", "placing", "rows", "range"),
+    *("groups", "variadic", "passing", "returning", "=>", ":=", ":"),
+}
 _REAL_TYPES = ("float", "float4", "float8", "real", "numeric", "decimal", "double")
 
 
@@ -46,6 +48,7 @@ class Context:
     grouping: Grouping | None = None
     uncertain_aggregates: list[Call] = field(default_factory=list)
     as_written: bool = False  # aggregates keep their own types
+    lookups: Lookups | None = None
 
     def subquery(self, pieces: Pieces) -> Relation:
         """A subquery, which may refer to this query's columns."""
@@ -127,7 +130,7 @@ class Context:
             raise refusal(f"the window function {call.name}")
         if uncertain and call.name in aggregates.OBSERVING:
             raise aggregates.observing()
-        if aggregates.is_aggregate(call, self.scope.statement.catalog.aggregates):
+        if aggregates.is_aggregate(call, self):
             return (aggregates.ordinary if self.as_written else aggregates.rewrite)(call, self)
         keyword = call.pieces[0].word
         if keyword == "cast" and (place := find(call.arguments, "as")):
@@ -163,7 +166,7 @@ class Context:
                 if not any(call.pieces in names for call in self.uncertain_aggregates):
                     continue
                 original = replace(self, as_written=True).walk(quotient)
-                if self.scope.types(original)[0] in aggregates.INTEGERS:
+                if self.scope.types(original)[0] in events.INTEGERS:
                     raise refusal("integer division of an aggregate", "Cast one side to float8.")
 
     def _case(self, pieces: Pieces) -> str:

@@ -103,10 +103,15 @@ class Scope:
     defined: Mapping[str, Sequence[Factor]] = field(default_factory=dict)
     before: str = ""
     after: str = ""
+    has_outer_rows: bool = False
 
     def within(self, source: str) -> "Scope":
         """The scope of expressions over a FROM clause."""
-        return self._nested(f"SELECT _asked.* FROM {source}, LATERAL (") if source else self
+        if not source:
+            return self
+        return replace(
+            self._nested(f"SELECT _asked.* FROM {source}, LATERAL ("), has_outer_rows=True
+        )
 
     def defining(self, name: str, factors: Sequence[Factor], definition: str) -> "Scope":
         """The scope after an entry of WITH."""

@@ -29,7 +29,7 @@ EVERYTHING = Select([Item(read("*"))], (), [], (), (), (), ())
 
 def select(node: Select, source: Source, order: Pieces, scope: Scope, nested: bool) -> Relation:
     """A SELECT over its rewritten FROM clause. `nested` is whether another query reads it."""
-    source, where = sources.restrict(source, node.where, scope)
+    source, where = sources.restrict(source, node.where, scope, is_where=True)
     items = [entry for item in node.items for entry in _expanded(item, source)]
     rows = Context(scope.within(source.sql), source.factors)
     rest = _clause("FROM", source.sql)
@@ -37,8 +37,7 @@ def select(node: Select, source: Source, order: Pieces, scope: Scope, nested: bo
     rest += _clause("WHERE", where)
 
     written = [piece for item in items for piece in item.expression] + [*node.having, *order]
-    names = scope.statement.catalog.aggregates
-    has_aggregates = any(aggregates.is_aggregate(call, names) for call in aggregates.calls(written))
+    has_aggregates = any(aggregates.is_aggregate(call, rows) for call in aggregates.calls(written))
     is_grouped = bool(has_aggregates or node.group or node.having)
     keys = [] if words(node.group) == ["("] and not node.group[0].inside else split(node.group)
     if is_grouped:

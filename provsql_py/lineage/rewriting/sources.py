@@ -3,20 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from provsql_py.lineage.rewriting import conditions, events, syntax
+from provsql_py.lineage.rewriting import conditions, events, joins, syntax
 from provsql_py.lineage.rewriting.aggregates import mentions_provenance
 from provsql_py.lineage.rewriting.events import EVENT, TOKEN, Factor
 from provsql_py.lineage.rewriting.expressions import Context
+from provsql_py.lineage.rewriting.lookups import Lookups
 from provsql_py.lineage.rewriting.scopes import Column, Relation, Scope, Source, imported
 from provsql_py.lineage.rewriting.syntax import Join, Table
 from provsql_py.lineage.rewriting.tokens import (
     Pieces,
     find,
     quote,
-    read,
     refusal,
     spell,
-    split,
     starts,
 )
 
@@ -27,17 +26,22 @@ def from_clause(items: Sequence[Table | Join], scope: Scope) -> Source:
     """All entries of FROM as one."""
     source = NOTHING
     for item in items:
-        source = _product(source, _entry(item, scope, source))
+        source = joins.product(source, _entry(item, scope, source))
     return source
 
 
-def restrict(source: Source, condition: Pieces, scope: Scope) -> tuple[Source, str]:
+def restrict(
+    source: Source, condition: Pieces, scope: Scope, is_where: bool = False
+) -> tuple[Source, str]:
     """The source with the uncertain part of a condition among its factors, and the certain part."""
     certain = []
     for part in sorted(conditions.conjuncts(condition), key=mentions_provenance):
-        test = conditions.truth(part, Context(scope.within(source.sql), source.factors))
+        lookups = Lookups(source, scope) if is_where and not scope.has_outer_rows else None
+        context = Context(scope.within(source.sql), source.factors, lookups=lookups)
+        test = conditions.truth(part, context)
+        source = lookups.source if lookups else source
         if test.false:
-            source = _with_event(source, test.sql, scope)
+            source = joins.with_event(source, test.sql, scope)
         else:
             certain.append(test.sql)
     return source, " AND ".join(certain)
@@ -58,33 +62,12 @@ def positional(relation: Relation, scope: Scope) -> Source:
     return replace(source, columns=columns)
 
 
-def _with_event(source: Source, event: str, scope: Scope) -> Source:
-    """OFFSET 0 has the event built once for a row, and the column once for each row."""
-    alias = scope.statement.fresh("test")
-    outputs = ", ".join([event, *(column.sql for column in source.columns[:1])])
-    test = f"LATERAL (SELECT {outputs} OFFSET 0) {alias} (_event{', _row' * bool(source.columns)})"
-    sql = f"({source.sql or f'(SELECT) {alias}_row'} JOIN {test} ON "
-    sql += events.is_possible(f"{alias}._event") + ")"
-    return replace(source, sql=sql, factors=[*source.factors, Factor(f"{alias}._event")])
-
-
-def _product(left: Source, right: Source) -> Source:
-    if not left.sql:
-        return right
-    return Source(
-        f"({left.sql} CROSS JOIN {right.sql})",
-        [*left.columns, *right.columns],
-        {**left.tables, **right.tables},
-        [*left.factors, *right.factors],
-    )
-
-
 def _entry(item: Table | Join, scope: Scope, earlier: Source) -> Source:
     """`earlier` is what LATERAL may refer to."""
     if isinstance(item, Join):
         left = _entry(item.left, scope, earlier)
-        right = _entry(item.right, scope, _product(earlier, left))
-        return _join(item, left, right, scope.within(earlier.sql))
+        right = _entry(item.right, scope, joins.product(earlier, left))
+        return joins.join(item, left, right, scope, scope.within(earlier.sql))
     body, alias, beside = item.body, item.alias and item.alias.name, scope.within(earlier.sql)
     if starts(body, "only", "("):
         body = [body[0], *body[1].inside]
@@ -169,75 +152,3 @@ def _function(item: Table, context: Context) -> Source:
     if _provenance_column(context.scope.describe(f"SELECT * FROM {sql}")) is not None:
         raise refusal(f"the function {name}, which returns tracked rows,")
     return _described(sql, (item.alias and item.alias.name) or name, context.scope)
-
-
-def _join(join: Join, left: Source, right: Source, scope: Scope) -> Source:
-    shared = [part[0].name or "" for part in split(join.using[0].inside)] if join.using else []
-    if join.natural:
-        others = {column.name for column in right.columns}
-        shared = [column.name for column in left.columns if column.name in others]
-    both = _product(left, right)
-    if shared:
-        columns = [Column(name, _merged(name, join.kind, left, right)) for name in shared]
-        both = replace(both, columns=columns + [c for c in both.columns if c.name not in shared])
-    # As a condition on the product, USING names its columns in full.
-    equal = " AND ".join(f"{_column(name, left)} = {_column(name, right)}" for name in shared)
-    matched, certain = restrict(both, join.on or read(equal), scope)
-    tests = matched.factors[len(both.factors) :]
-    if shared and tests:
-        raise refusal("USING or NATURAL on a random variable", "Use ON.")
-
-    def joined(first: str, second: str, condition: str, *more: str) -> str:
-        using = f"USING ({', '.join([*map(quote, shared), *more])}) {spell(join.using[1:])}"
-        clause = using if shared else f"ON {condition}"
-        return f"({first} {join.kind.upper()} JOIN {second} {clause})"
-
-    certain = certain or "true"
-    pads_left = join.kind in ("left", "full") and bool(right.factors or tests)
-    pads_right = join.kind in ("right", "full") and bool(left.factors or tests)
-    if not (pads_left or pads_right):
-        if tests:
-            return replace(
-                matched,
-                sql=f"({matched.sql} JOIN (SELECT) {scope.statement.fresh('on')} ON {certain})",
-            )
-        return replace(both, sql=joined(left.sql, right.sql, certain))
-
-    # A row that may lack a partner comes twice: once as 0, to match, and once to be padded.
-    role, first, second = (scope.statement.fresh(name) for name in ("role", "left", "right"))
-    sides = [
-        f"({side.sql} CROSS JOIN (VALUES (0){f', ({number})' * kept}) {alias} ({role}))"
-        for side, alias, number, kept in (
-            (left, first, 1, join.kind != "right"),
-            (right, second, 2, join.kind != "left"),
-        )
-    ]
-    same_role = f"{first}.{role} = {second}.{role}"
-    sql = joined(sides[0], sides[1], f"{certain} AND {same_role}", role)
-    condition = join.on or read(equal)
-    uncertain = [
-        Factor(test.sql)
-        for part in (conditions.conjuncts(condition) if tests else ())
-        if (test := conditions.truth(part, Context(scope.within(both.sql)))).false
-    ]
-
-    def alone(kept: Source, other: Source) -> str:
-        partner = conditions.some_row(other.sql, [*other.factors, *uncertain], certain)
-        lonely = events.absent(partner)
-        return f"provsql._alone({events.all_of(kept.factors)}, {lonely})"
-
-    event = f"CASE WHEN {same_role} THEN {events.all_of([*both.factors, *uncertain])}"
-    event += f" WHEN {first}.{role} = 1 THEN {alone(left, right)}" * (join.kind != "right")
-    if join.kind != "left":
-        event += f" WHEN {second}.{role} = 2 THEN {alone(right, left)}"
-    return _with_event(replace(both, sql=sql, factors=()), f"{event} END", scope)
-
-
-def _column(name: str, source: Source) -> str:
-    """A missing column is left for PostgreSQL to report."""
-    return next((column.sql for column in source.columns if column.name == name), quote(name))
-
-
-def _merged(name: str, kind: str, left: Source, right: Source) -> str:
-    sides = [_column(name, left), _column(name, right)]
-    return f"COALESCE({', '.join(sides)})" if kind == "full" else sides[kind == "right"]

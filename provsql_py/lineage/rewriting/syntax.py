@@ -22,13 +22,14 @@ _ENDINGS = ("order", "limit", "offset", "fetch", "for")
 _CLAUSES = ("into", "from", "where", "group", "having", "window")
 _JOIN_WORDS = ("natural", "inner", "left", "right", "full", "outer", "cross")
 # A name that follows one of the first, or is one of the second, belongs to the expression.
-_BEFORE_OPERAND = frozenset(
-    ["and", "or", "not", "is", "from", "like", "ilike", "to", "escape", "between", "symmetric", "zone", "at", "collate", "over"]
-)
-_LAST_OF_EXPRESSION = frozenset(
-    ["null", "true", "false", "unknown", "isnull", "notnull", "precision", "varying", "zone", "normalized", "document"]
-    + ["year", "month", "day", "hour", "minute", "second"]
-)
+_BEFORE_OPERAND = {
+    *("and", "or", "not", "is", "from", "like", "ilike", "to"),
+    *("escape", "between", "symmetric", "zone", "at", "collate", "over"),
+}
+_LAST_OF_EXPRESSION = {
+    *("null", "true", "false", "unknown", "isnull", "notnull", "precision", "varying", "zone"),
+    *("normalized", "document", "year", "month", "day", "hour", "minute", "second"),
+}
 
 
 @dataclass(frozen=True)
