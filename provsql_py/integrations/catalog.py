@@ -50,7 +50,8 @@ SELECT proname, json_build_object(
   'json', (SELECT array_agg(key ORDER BY key) FROM input
            WHERE proname = o.proname AND 'jsonb' = ANY (types)),
   'text', (SELECT array_agg(key ORDER BY key) FROM input
-           WHERE proname = o.proname AND key !~ '^[0-9]' AND types <@ '{text,regclass,regproc}'),
+           WHERE proname = o.proname AND key !~ '^[0-9]'
+             AND types <@ '{text,text[],regclass,regproc}'),
   'unnamed', max(pronargs) FILTER (
     WHERE provolatile = 'v' AND result IN ('provsql.random_variable', 'provsql.random_variable[]')))
 FROM overload o GROUP BY proname ORDER BY proname

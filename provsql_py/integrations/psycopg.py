@@ -13,9 +13,18 @@ from psycopg.types.numeric import FloatDumper
 
 from provsql_py.integrations.catalog import signatures
 from provsql_py.integrations.notices import forward_warnings
+from provsql_py.integrations.rewriting import AsyncRewritingCursor, RewritingCursor
 from provsql_py.integrations.values import CLASSES, Event, Proposal, RandomVariable, Value
 
-__all__ = ["Event", "Proposal", "RandomVariable", "register", "register_async"]
+__all__ = [
+    "AsyncRewritingCursor",
+    "Event",
+    "Proposal",
+    "RandomVariable",
+    "RewritingCursor",
+    "register",
+    "register_async",
+]
 
 
 def register(connection: Connection[Any]) -> None:
