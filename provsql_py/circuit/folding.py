@@ -113,15 +113,13 @@ class Folder:
         if len(rows) == 1 and len(rows[0]) > _LONE_BYTES:
             self._keep(rows, owners)
             return
-        *shared, stub = pieces(head)
-        everything = pieces(tails.replace("\n", ","))
-        width = len(everything) // len(rows)
-        first = [*shared, stub + everything[0], *everything[1:width]]
+        *first, stub = pieces(head)
         varying = {}
-        for index in range(width):
-            column = everything[index::width]
-            if column[0] != column[-1] or column.count(column[0]) != len(rows):
-                varying[len(shared) + index] = Varying("" if index else stub, column)
+        for column in _columns(tails, len(rows)):
+            if len(column) > 1:
+                varying[len(first)] = Varying(stub, column)
+            first.append(stub + column[0])
+            stub = ""
         roles = _roles(first)
         mixed = [index for index, column in varying.items() if not _plays(column, roles[index])]
         if not mixed:
@@ -142,6 +140,28 @@ class Folder:
     def _keep(self, rows: list[str], owners: Owners) -> None:
         for row, owner in zip(rows, owners.tolist(), strict=True):
             self._parts.setdefault(owner, []).append(row)
+
+
+def _columns(lines: str, rows: int) -> Iterator[list[str]]:
+    """Each place's pieces, or its one piece if they are all the same.
+
+    Splitting costs by the piece, so only what varies between two commas is split at its brackets.
+    """
+    for cells in _aligned(lines.replace("\n", ",").split(","), rows):
+        if len(cells) == 1:
+            yield from ([piece] for piece in pieces(cells[0]))
+        elif "(" in cells[0] or ")" in cells[0]:
+            yield from _aligned(pieces(",".join(cells)), rows)
+        else:
+            yield cells
+
+
+def _aligned(everything: list[str], rows: int) -> Iterator[list[str]]:
+    width = len(everything) // rows
+    for index in range(width):
+        column = everything[index::width]
+        same = column[0] == column[-1] and column.count(column[0]) == rows
+        yield column[:1] if same else column
 
 
 def _grouped(

@@ -166,7 +166,7 @@ def _special_form(op: str, args: list[Gate], tag: str) -> Gate:
             return gates.intern(op, (), args[0].data)
         if op == "dot":
             _expect(op, args, (NUMBER, NUMBER) * (len(args) // 2))
-            pairs = zip(args[::2], args[1::2], strict=True)
+            pairs = zip(args[: len(args) // 2], args[len(args) // 2 :], strict=True)
             return gates.make("add", *(gates.make("mul", *pair) for pair in pairs))
     raise MalformedValue(f"{op[:40]}(…){tag[:20]} is not a gate")
 

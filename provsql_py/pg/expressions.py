@@ -1,13 +1,12 @@
 """Arithmetic and comparisons. Each joins its arguments' text."""
 
-import math
 from collections.abc import Callable, Sequence
 
 import orjson
 
 from provsql_py.circuit import gates
 from provsql_py.circuit.operations import COMPARISONS
-from provsql_py.circuit.writing import INLINE_BYTES, combine, write
+from provsql_py.circuit.writing import INLINE_BYTES, combine, compact, write
 from provsql_py.errors import DivisionByZero, InvalidArgument
 from provsql_py.pg import arguments, events
 from provsql_py.pg.arguments import BRACKET, decoded, literal, operand
@@ -86,18 +85,22 @@ def extreme(op: str) -> Callable[[Sequence[str | None]], str | None]:
 
 
 def dot(coefficients: Sequence[str | None], covariates: Sequence[float | None]) -> str | None:
-    """A NULL entry makes the whole NULL, as it would a written-out sum, so its row is skipped."""
-    arguments.same_length(coefficients=coefficients, covariates=covariates)
-    if None in covariates or None in coefficients:
-        return None
-    arguments.entries(covariates, "covariates")
-    arguments.entries(coefficients, "coefficients")
-    if not math.isfinite(sum(covariates)):  # type: ignore[arg-type]
+    """A NULL entry makes the whole NULL, as it would a written-out sum, so its row is skipped.
+
+    The coefficients come first in the text, where rows that share them fold fastest.
+    """
+    numbers = orjson.dumps(covariates).decode()[1:-1]
+    if len(coefficients) != len(covariates) or not numbers or "n" in numbers or "[" in numbers:
+        arguments.same_length(coefficients=coefficients, covariates=covariates)
+        if None in covariates:
+            return None
         arguments.numbers(covariates, "covariates")  # type: ignore[arg-type]
-    pieces = [""] * (2 * len(covariates))
-    pieces[::2], pieces[1::2] = coefficients, orjson.dumps(covariates).decode()[1:-1].split(",")  # type: ignore[assignment]
-    text = f"dot({','.join(pieces)})"
-    return text if len(text) <= INLINE_BYTES else combine(text, *pieces)
+    if not all(coefficients) and None in coefficients:
+        return None
+    if isinstance(coefficients[0], list):
+        arguments.entries(coefficients, "coefficients")
+    text = f"dot({','.join(coefficients)},{numbers})"  # type: ignore[arg-type]
+    return compact(text)
 
 
 def if_then_else(condition: str, first: str, second: str) -> str:
