@@ -1,32 +1,16 @@
 """Models of which nothing remains once linear-Gaussian blocks and hidden states are summed out."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from provsql_py.circuit.gates import Gate
 from provsql_py.errors import Declined
-from provsql_py.inference.solution import Report, Request, Solution
+from provsql_py.inference.solution import Report, Request
+from provsql_py.lowering.lowered import Recovering
 from provsql_py.lowering.tracing import Tracing
 from provsql_py.model.parts import Model
-from provsql_py.reduction.reduced import Level, Reduced, reduce_model
+from provsql_py.reduction.reduced import Level, reduce_model
 
 
-class Integrated(Solution):
-    """Every variable is replaced by gates with its exact posterior law."""
-
-    def __init__(self, report: Report, reduced: Reduced) -> None:
-        self.report = report
-        self._reduced = reduced
-
-    def rewrite(self, roots: Sequence[Gate]) -> list[Gate]:
-        return self._reduced.recover(roots, jointly=True)
-
-    def marginals(self, roots: Sequence[Gate]) -> list[Gate]:
-        return self._reduced.recover(roots, jointly=False)
-
-
-def solve(model: Model, request: Request) -> Integrated:
+def solve(model: Model, request: Request) -> Recovering:
     """The marginal likelihood is the product of the integrals."""
     for leaf in model.latents:
         if leaf.data.name not in ("normal", "flat") and not leaf.data.discrete:
@@ -49,4 +33,4 @@ def solve(model: Model, request: Request) -> Integrated:
         log_evidence=log_evidence,
         evidence_status="exact",
     )
-    return Integrated(report, reduced)
+    return Recovering(report, reduced)

@@ -127,6 +127,11 @@ class Joint:
         """The variables that remain."""
         return np.concatenate([np.empty(0, np.int64), *(p.positions for p in self.priors)])
 
+    def remains(self, leaf: Gate) -> bool:
+        """Whether every variable of a leaf is among those that remain."""
+        positions = self.model.index.find(leaf.identity)
+        return positions is not None and bool(np.isin(positions, self.positions).all())
+
     def leaf(self, prior: Prior) -> Gate:
         """The latent whose law this is."""
         return self.model.latents[self.owners[prior.positions[0]]]

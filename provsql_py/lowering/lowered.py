@@ -6,24 +6,32 @@ from functools import cached_property
 import numpy as np
 
 from provsql_py.circuit.gates import Gate
-from provsql_py.inference.solution import Draws, Report, Sampled
+from provsql_py.inference.solution import Draws, Report, Sampled, Solution
 from provsql_py.lowering.coordinates import Coordinates
 from provsql_py.model.parts import Model
 from provsql_py.reduction.reduced import Level, Reduced, reduce_model
 
 
-class Recovered(Sampled):
-    """Draws of the variables that remained, and the laws of the others given those."""
+class Recovering(Solution):
+    """The variables that were integrated out come back with their laws given the others."""
 
-    def __init__(self, report: Report, draws: Draws, reduced: Reduced) -> None:
-        super().__init__(report, draws)
-        self._reduced = reduced
+    def __init__(self, report: Report, reduced: Reduced) -> None:
+        self.report = report
+        self.reduced = reduced
 
     def rewrite(self, roots: Sequence[Gate]) -> list[Gate]:
-        return self._reduced.recover(roots, jointly=True)
+        return self.reduced.recover(roots, jointly=True)
 
     def marginals(self, roots: Sequence[Gate]) -> list[Gate]:
-        return self._reduced.recover(roots, jointly=False)
+        return self.reduced.recover(roots, jointly=False)
+
+
+class Recovered(Recovering, Sampled):
+    """With draws of the variables that remained."""
+
+    def __init__(self, report: Report, draws: Draws, reduced: Reduced) -> None:
+        Sampled.__init__(self, report, draws)
+        self.reduced = reduced
 
 
 class Lowered(Coordinates):

@@ -35,6 +35,7 @@ class Lattice:
         self.logs = np.full((1,) * self.dimension, np.nan)
         self.origin = np.zeros(self.dimension, np.int64)
         self.error = np.inf
+        self.aliasing = np.ones(self.dimension)  # about the error of every second node, by axis
         self.peaks: Peaks = []
         self._evaluated = 0
 
@@ -144,8 +145,8 @@ class Lattice:
         return weights / weights.sum()  # type: ignore[no-any-return]
 
     def _errors(self) -> np.ndarray:
-        edge, half = spectrum(self._weights())
-        return extrapolated(edge, half) if self.target.smooth else edge / 2
+        self.aliasing, half = spectrum(self._weights())
+        return extrapolated(self.aliasing, half) if self.target.smooth else self.aliasing / 2
 
     def _lost_share(self) -> float:
         """The weight next to a wall, where no rule for smooth functions holds."""

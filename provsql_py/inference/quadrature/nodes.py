@@ -18,6 +18,7 @@ _TRUSTED_ERROR = 1e-4
 _MIXTURES = 4
 _SUBDIVISIONS = 64
 _STEEPEST = 12.0
+_WIDEST_STEP, _LIGHT = 1.45, 10.0
 
 # Lagrange's weights on six nodes, at the subdivisions between the middle two.
 _KNOTS = np.arange(-2.0, 4.0)
@@ -74,6 +75,19 @@ class Nodes(Recovered):
         box[self.lattice.cells] = terms
         return float(extrapolated(*spectrum(box)).max())
 
+    def thinned(self, sharpness: float) -> np.ndarray:
+        """The fewest nodes that give a mixture's distribution function to about four digits.
+
+        `sharpness` is the variance of its components' means over the mean of their variances.
+        """
+        lattice = self.lattice
+        room = _WIDEST_STEP / np.sqrt(1 + sharpness) / lattice.frame.steps
+        if not room.min() >= 1:
+            raise Declined("the components are too narrow for the lattice")
+        strides = np.where((room >= 2) & (lattice.aliasing < 10 * _TRUSTED_ERROR), 2, 1)
+        heavy = lattice.logs[lattice.cells] > lattice.top - _LIGHT - lattice.dimension
+        return np.flatnonzero(heavy & ~(lattice.indices % strides).any(axis=1))
+
     def quantiles(self, gate: Gate, levels: np.ndarray) -> np.ndarray:
         """Of a monotone function of one coordinate."""
         values, chances = self._table(gate)
@@ -92,8 +106,10 @@ class Nodes(Recovered):
             places, chances = self._marginal(coordinate)
             points = np.tile(self.lattice.frame.centre, (len(places), 1))
             points[:, coordinate] = places
-            simulation = Simulation([gate], self.drawn)
-            values = simulation.run(len(points), None, self.lowered.values(points))[0][:, 0]
+            known = self.lowered.values(points)
+            if gate not in known:
+                (known[gate],) = Simulation([gate], self.drawn).run(len(points), None, known)
+            values = known[gate][:, 0]
             if values[0] > values[-1]:
                 values, chances = values[::-1], 1 - chances[::-1]
             bulk = (chances[1:] > 1e-6) & (chances[1:] < 1 - 1e-6)
