@@ -15,6 +15,7 @@ from provsql_py.errors import Declined
 from provsql_py.lowering import transforms
 from provsql_py.lowering.domains import is_proper
 from provsql_py.lowering.joint import Joint, Prior, positions_of, reach, variables
+from provsql_py.lowering.recurrences import unroll
 from provsql_py.lowering.regrouping import (
     has_random_support,
     merge_equal_rows,
@@ -99,7 +100,7 @@ class Coordinates:
     def _target(self, steps: list[tuple[Transform, Any]]) -> Target:
         joint, tracing = self.joint, self.tracing
         log_prior = sum(transform.log_density(own) for transform, own in steps)
-        factors = map(merge_equal_rows, regroup_factors(joint.factors))
+        factors = map(merge_equal_rows, regroup_factors(unroll(joint.factors)))
         log_likelihood = sum(tracing.total(factor) for factor in factors)
         log_likelihood += sum(integral.trace(tracing) for integral in joint.integrals)
         density = log_prior + log_likelihood

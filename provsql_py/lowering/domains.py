@@ -1,19 +1,19 @@
-"""An unobserved variable whose parameter leaves its domain is an error, not a likelihood of zero."""
+"""An unobserved variable whose parameter leaves its domain is an error, not a zero likelihood."""
 
 import numpy as np
 
 from provsql_py import families
 from provsql_py.circuit import gates, laws
 from provsql_py.circuit.gates import Gate
-from provsql_py.circuit.walking import is_random, leaves, walk
+from provsql_py.circuit.walking import is_random, leaves
 from provsql_py.errors import InvalidArgument
 from provsql_py.lowering.joint import computed, entries
+from provsql_py.lowering.ranges import Range, ranges
 from provsql_py.model.parts import Model
 from provsql_py.model.simulation import NEGLIGIBLE, Simulation
 from provsql_py.model.substitution import Substitution
 
-_DRAWS, _FEWEST_DRAWS, _NUMBERS = 10_000, 50, 1_000_000
-_PARTIAL = ("ln", "sqrt", "logit", "pow")
+_DRAWS, _FEWEST_DRAWS, _NUMBERS = 10_000, 50, 400_000
 _STAND_IN_WIDTH = 1000.0
 
 
@@ -22,33 +22,24 @@ def is_proper(leaf: Gate) -> bool:
     return leaf.data.proper(*(g.number if g.op == "value" else np.nan for g in leaf.args))  # type: ignore[no-any-return]
 
 
-def _plainly_valid(leaf: Gate) -> bool:
-    """Parameters that are sums and products have no NaN, and known signs settle most domains."""
-    for (_, domain, is_vector), parameter in zip(leaf.data.parameters, leaf.args, strict=True):
-        if not is_random(parameter):
-            continue
-        if is_vector or leaf.data.constraint or domain.integer:
-            return False
-        if domain.hi < np.inf:
-            is_share = parameter.op == "rv" and parameter.data.name == "beta"
-            if not (is_share or parameter.op in ("sigmoid", "normal_cdf")):
-                return False
-        elif domain.lo == 0 and not laws.is_nonnegative(parameter):
+def _plainly_valid(leaf: Gate, known: dict[Gate, Range]) -> bool:
+    """Whether the ranges of its parameters settle the matter."""
+    for (_, domain, _), parameter in zip(leaf.data.parameters, leaf.args, strict=True):
+        low, high = known[parameter]
+        if is_random(parameter) and (
+            leaf.data.constraint or domain.integer or not domain.lo <= low <= high <= domain.hi
+        ):
             return False
     return True
 
 
 def check_domains(model: Model) -> None:
-    """Raise if that happens in more than a negligible share of the prior that the conditions allow."""
-    arithmetic = walk([arg for leaf in model.latents for arg in leaf.args], is_random)
-    has_holes = any(
-        gate.op in _PARTIAL and (gate.op == "logit" or not laws.is_nonnegative(gate.args[0]))
-        for gate in arithmetic
-    )
-    doubtful = [leaf for leaf in model.latents if has_holes or not _plainly_valid(leaf)]
-    if not doubtful:
+    """Raise if that is so for more than a negligible share of the prior, given the conditions."""
+    children = [leaf for leaf in model.latents if any(map(is_random, leaf.args))]
+    known = ranges(children)
+    laws_by_gate = {_invalidity(leaf): leaf for leaf in children if not _plainly_valid(leaf, known)}
+    if not laws_by_gate:
         return
-    laws_by_gate = {_invalidity(leaf): leaf for leaf in doubtful if any(map(is_random, leaf.args))}
     conditions = [term.total() for term in model.terms if term.condition]
     roots = [gates.make("add", gates.NOUGHT, *conditions), *laws_by_gate]
     improper = [leaf for leaf in leaves(roots) if not is_proper(leaf)]

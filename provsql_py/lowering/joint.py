@@ -172,6 +172,13 @@ class _Sized:
         return self._function(*arrays)
 
 
+class Traceable:
+    """The function of a `computed` gate that is written in the tape's operations."""
+
+    def __init__(self, trace: Callable[..., Any]) -> None:
+        self.trace = trace
+
+
 def computed(function: Callable[..., np.ndarray], inputs: Sequence[Gate], size: int) -> Gate:
     """The vector (draws, size) that a function makes of an array (draws, rows) for each input."""
     return gates.intern("computed", tuple(inputs), _Sized(function, size))

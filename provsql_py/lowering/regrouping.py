@@ -13,7 +13,7 @@ from provsql_py.model.variables import Positions, width
 from provsql_py.runtime import poll
 
 _FEWEST_MEMBERS = 4
-_TALLEST = 12  # a taller scalar is a step of a recurrence: it is computed alone, then stacked
+TALLEST = 12  # a taller scalar is a step of a recurrence: it is computed alone, then stacked
 _GENERATIONS = 4  # variables with more ancestors than this are steps of a chain
 _STACKED = -1
 _FEWEST_ROWS = 32
@@ -29,10 +29,12 @@ class _Shapes:
         heights: dict[Gate, int] = {}
         for gate in walk(roots):
             height = heights[gate] = 1 + max([heights[arg] for arg in gate.args], default=0)
+            if gate.op == "computed":
+                heights[gate] = 1
             is_whole = gate.op in ("plate", "array", "computed")
-            if gate.kind == NUMBER and not gate.rows and (is_whole or height > _TALLEST):
+            if gate.kind == NUMBER and not gate.rows and (is_whole or height > TALLEST):
                 self.of[gate] = _STACKED
-            elif is_whole or height > 2 * _TALLEST:
+            elif is_whole or height > 2 * TALLEST:
                 self.of[gate] = self._number(gate)
             elif gate.op == "value":
                 is_infinite = type(gate.data) is float and abs(gate.data) == np.inf
@@ -99,6 +101,16 @@ def _classes(keys: Sequence[Hashable]) -> list[list[int]]:
     for members in places.values():
         classes += [members] if len(members) >= _FEWEST_MEMBERS else [[one] for one in members]
     return sorted(classes)
+
+
+def templates(scalars: Sequence[Gate]) -> tuple[list[Gate], list[list[int]]]:
+    """A template for each shape among some scalar gates, and the places of its rows among them."""
+    shapes = _Shapes(scalars)
+    classes = _classes([shapes.top(g) if g.args else g.op for g in scalars])
+    members = ([scalars[place] for place in places] for places in classes)
+    return [
+        shapes.merge(own, [1] * len(own)) if len(own) > 1 else own[0] for own in members
+    ], classes
 
 
 def regroup_factors(factors: Sequence[Factor]) -> list[Factor]:

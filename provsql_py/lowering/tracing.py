@@ -14,7 +14,7 @@ from provsql_py.circuit.walking import walk
 from provsql_py.errors import Declined
 from provsql_py.lowering import densities
 from provsql_py.lowering.densities import is_traced
-from provsql_py.lowering.joint import Factor, positions_of
+from provsql_py.lowering.joint import Factor, Traceable, positions_of
 from provsql_py.model.evaluation import compute
 from provsql_py.model.variables import Positions, width
 from provsql_py.tape.tracer import Tracer, size_of
@@ -82,6 +82,8 @@ class Tracing:
             return self.variables(positions_of(gate))
         if op == "formula":
             return gate.data(*args)
+        if op == "computed" and isinstance(gate.data, Traceable):
+            return gate.data.trace(*args)
         if not is_traced(args):
             result = compute(gate, [1.0 * arg for arg in args])
             return float(result) if np.ndim(result) == 0 else result
@@ -123,6 +125,8 @@ def _law(gate: Gate, args: list[Any]) -> tuple[Any, Any]:
 
 def _element(gate: Gate, args: list[Any]) -> Any:
     vector, index = args
+    if type(vector) is Tracer:
+        return tape.gather(vector, np.atleast_1d(index) - 1)
     choices = vector if type(vector) is list else list(np.moveaxis(vector, -1, 0))
     if type(index) is not Tracer and not gate.args[0].rows:
         places = np.atleast_1d(index).astype(np.int64) - 1

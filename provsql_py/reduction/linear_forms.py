@@ -13,6 +13,7 @@ from provsql_py.model.variables import Positions
 
 _MOST_MONOMIALS = 20_000
 _MOST_CHOICES = 64
+_MOST_COEFFICIENTS = 32
 _MOST_DISTRIBUTED = 4
 
 
@@ -129,7 +130,7 @@ class LinearForms:
             form = self._form(lead)
             for other in others:
                 form = _times(form, self._factor(other))
-                if len(form) > _MOST_MONOMIALS:
+                if len({monomial.coefficient for monomial in form}) > _MOST_COEFFICIENTS:
                     return None
             return form
         if op == "div" and args[1] not in self.involved:

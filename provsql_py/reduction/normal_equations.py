@@ -17,6 +17,7 @@ from provsql_py.runtime import poll
 
 EPSILON = np.finfo(float).eps
 _ROWS_PER_PRODUCT = 50_000
+_FEWEST_SIDE_BY_SIDE = 16
 
 
 class Design(NamedTuple):
@@ -118,14 +119,21 @@ class NormalEquations:
         multiples = weights[:, self.owners]
         if len(self.origin) > 1:
             multiples = multiples * self.products(coefficients)
-        pivots, lower, border, corner = self._split(multiples @ self._table)
+        # The rounds of elimination pick variables, which is faster with the points side by side.
+        by_variable = self.pattern.edge_count and len(weights) >= _FEWEST_SIDE_BY_SIDE
+        entries = (self._table.T @ multiples.T).T if by_variable else multiples @ self._table
+        pivots, lower, border, corner = self._split(entries)
         sparse_diagonal, dense_diagonal = pivots, np.abs(multiples) @ self._squares
         if self.pattern.edge_count:
             pivots = pivots * (1 + 2 * EPSILON)
             self.pattern.factor(pivots, lower)
             self.pattern.forward(lower, border)
         if self.sparse_size:
-            corner = corner - (border / pivots[:, None, :]) @ border.mT
+            pulls = border / pivots[:, None, :]
+            if by_variable and self.dense_size <= 4:
+                corner = corner - np.einsum("pav,pbv->pab", pulls, border)
+            else:
+                corner = corner - np.ascontiguousarray(pulls) @ np.ascontiguousarray(border).mT
         places = np.arange(self.dense_size)
         corner[:, places, places] += (8 + self.dense_size) * EPSILON * dense_diagonal + 1e-300
         return Factors(pivots, lower, border, _cholesky(corner), sparse_diagonal, dense_diagonal)

@@ -12,6 +12,7 @@ from provsql_py.lowering.joint import Joint, flatten
 from provsql_py.lowering.restrictions import restrict
 from provsql_py.model.parts import Model
 from provsql_py.reduction import gaussian_rows, groups
+from provsql_py.reduction.centring import centre
 from provsql_py.reduction.enumeration import Enumeration
 from provsql_py.reduction.gaussian import Block
 from provsql_py.reduction.gaussian_recovery import GaussianRecovery
@@ -79,6 +80,14 @@ def _traceable(model: Model) -> Reduced:
 
 
 def _everything(model: Model) -> Reduced:
+    if centring := centre(model):
+        reduced = _without_block(centring.model)
+        if len(reduced.joint.positions) < model.index.size / 2:
+            return Reduced(reduced.joint, [centring, *reduced.recoveries])
+    return _without_block(model)
+
+
+def _without_block(model: Model) -> Reduced:
     reduced = reduce_model(model, Level.TRACEABLE)
     joint = reduced.joint
     if (selection := gaussian_rows.select(joint)) is None:

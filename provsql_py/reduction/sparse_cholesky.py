@@ -14,6 +14,7 @@ from provsql_py.model.variables import Positions
 from provsql_py.runtime import poll
 
 _MOST_NEIGHBOURS = 16
+_MOST_LAYERS = 4
 
 
 class _Scatter:
@@ -21,15 +22,31 @@ class _Scatter:
 
     def __init__(self, targets: Positions) -> None:
         order = np.argsort(targets, kind="stable")
-        self._targets, starts = np.unique(targets[order], return_index=True)
-        self._sums = (order, starts) if len(starts) < len(order) else None
-        if self._sums is None:
-            self._targets = targets
+        self._targets, starts, counts = np.unique(
+            targets[order], return_index=True, return_counts=True
+        )
+        self._sums = (order, starts) if counts.max(initial=0) > _MOST_LAYERS else None
+        self._layers = [
+            (
+                _as_index(self._targets[counts > depth]),
+                _as_index(order[starts[counts > depth] + depth]),
+            )
+            for depth in range(0 if self._sums else counts.max(initial=0))
+        ]
 
     def subtract(self, array: np.ndarray, entries: np.ndarray) -> None:
         if self._sums:
-            entries = np.add.reduceat(entries.take(self._sums[0], -1), self._sums[1], axis=-1)
-        array[..., self._targets] -= entries
+            sums = np.add.reduceat(entries[..., self._sums[0]], self._sums[1], axis=-1)
+            array[..., self._targets] -= sums
+        for targets, sources in self._layers:
+            array[..., targets] -= entries[..., sources]
+
+
+def _as_index(places: Positions) -> Positions | slice:
+    """A slice where the places are evenly spaced, since that copies nothing."""
+    step = int(places[1] - places[0]) if len(places) > 1 else 1
+    is_even = step > 0 and (np.diff(places) == step).all()
+    return slice(int(places[0]), int(places[-1]) + 1, step) if is_even else places
 
 
 class _Round(NamedTuple):
@@ -97,14 +114,14 @@ class Pattern:
         """Overwrite vectors (matrices, count, variables) with L⁻¹ times them."""
         for each in self._rounds:
             poll()
-            entries = vectors.take(each.pivots, -1) * lower[:, None, each.edges]
+            entries = vectors[..., each.pivots] * lower[:, None, each.edges]
             each.to_neighbours.subtract(vectors, entries)
 
     def backward(self, lower: np.ndarray, vectors: np.ndarray) -> None:
         """Overwrite them with L⁻ᵀ times them."""
         for each in reversed(self._rounds):
             poll()
-            entries = vectors.take(each.neighbours, -1) * lower[:, None, each.edges]
+            entries = vectors[..., each.neighbours] * lower[:, None, each.edges]
             each.to_pivots.subtract(vectors, entries)
 
     def inverse_diagonal(self, pivots: np.ndarray, lower: np.ndarray) -> np.ndarray:
