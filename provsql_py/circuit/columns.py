@@ -134,6 +134,12 @@ def unpack(payload: str) -> bytes:
         raise MalformedValue("a column is not valid base64") from None
 
 
+def sent_array(packed: bytes) -> NDArray[np.float64]:
+    """The doubles of what PostgreSQL's `array_send` makes of a flat array without NULLs."""
+    cell = [("length", ">i4"), ("value", ">f8")]
+    return np.frombuffer(packed, cell, offset=min(20, len(packed)))["value"].astype(float)
+
+
 def checked_rows(rows: int) -> int:
     """A row count that is within the limit."""
     if rows > MAX_ROWS:

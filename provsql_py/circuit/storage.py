@@ -3,10 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
+from numpy.typing import NDArray
+
 from provsql_py.errors import UnknownObject
 
 CIRCUIT, COLUMN = "circuit", "column"
 TOKEN_PATTERN = r"[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}"
+Chances = NDArray[np.float64]
 Block = tuple[str, list[int], float, int]
 
 
@@ -21,7 +25,7 @@ class Storage:
         """The kind and the body that a token names."""
         raise UnknownObject(f"token {token} names no gate")
 
-    def inputs(self, tokens: str) -> tuple[bytes, list[Block]]:
+    def inputs(self, tokens: str) -> tuple[Chances, list[Block]]:
         """For tokens joined by commas, what `provsql._read_inputs` gives."""
         raise UnknownObject(f"token {tokens[:36]} names no uncertain row")
 

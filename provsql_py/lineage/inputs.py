@@ -1,8 +1,6 @@
 """The probabilities of inputs, read in bulk whenever a question is asked."""
 
 import math
-import re
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +13,8 @@ from provsql_py.runtime import poll
 
 UNSET, COMPUTED, UNKNOWN = -1, -2, -3
 _EXCESS = 1e-6  # as much as probabilities of type real may sum to over 1
+WIDTH = 37  # of a token and a separator
 _BATCH = 50_000
-_TOKENS = re.compile(rf"(?:{storage.TOKEN_PATTERN},)*+")
 
 
 class Reading(NamedTuple):
@@ -39,28 +37,35 @@ def token_of(gate: Gate) -> str:
     return gate.identity[1:]  # type: ignore[no-any-return]
 
 
-def read(tokens: Sequence[str]) -> Reading:
-    """An unset row is certain, unless it is in a block: those share what the others leave."""
-    probabilities, blocks = np.empty(len(tokens)), dict[str, list[int]]()
-    for start in range(0, len(tokens), _BATCH):
+def read(listed: str) -> Reading:
+    """For tokens joined by commas.
+
+    An unset row is certain, unless it is in a block: those share what the others leave.
+    """
+    count = (len(listed) + 1) // WIDTH
+    if listed and (
+        len(listed) != WIDTH * count - 1 or listed[WIDTH - 1 :: WIDTH] != "," * (count - 1)
+    ):
+        raise MalformedValue("the token of an uncertain row is NULL, or is not a uuid")
+    probabilities, blocks = np.empty(count), dict[str, list[int]]()
+    for start in range(0, count, _BATCH):
         poll()
-        batch = tokens[start : start + _BATCH]
-        listed = ",".join(batch)
-        if len(listed) != 37 * len(batch) - 1 or not _TOKENS.fullmatch(listed + ","):
-            raise MalformedValue("the token of an uncertain row is NULL, or is not a uuid")
-        packed, found = storage.active.inputs(listed)
+        batch = listed[WIDTH * start : WIDTH * (start + _BATCH) - 1]
         chances = probabilities[start : start + _BATCH]
-        chances[:] = np.frombuffer(packed, ">f8")
+        stored, found = storage.active.inputs(batch)
+        if len(stored) != len(chances):
+            raise MalformedValue("the token of an uncertain row is not a uuid")
+        chances[:] = stored
         if chances.min() == UNKNOWN:
             raise UnknownObject(
-                f"token {batch[int(chances.argmin())]} names no row, coin or gate",
+                f"token {batch.split(',')[chances.argmin()]} names no row, coin or gate",
                 hint="Its transaction was rolled back, or it came from another database. A dump "
                 "of single tables leaves out the probabilities: dump the whole database.",
             )
         for block, places, total, unset in found:
             if total > 1 + _EXCESS:
                 raise InvalidArgument(
-                    f"the rows that share a key with {batch[places[0]]} exclude each other, "
+                    f"the rows that share a key with {batch.split(',')[places[0]]} exclude each other, "
                     f"but their probabilities sum to {total:.9g}"
                 )
             share = max(0.0, 1 - total) / max(unset, 1)

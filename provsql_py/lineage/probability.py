@@ -26,7 +26,7 @@ METHODS = ("read_once", "convolution", "decomposition", "junction_tree", "karp_l
 # Work in the units of `Formulas.spend`, before the junction tree is tried and after.
 _FIRST_EFFORT, _SECOND_EFFORT, _EFFORT_PER_GATE = 150_000, 600_000, 40
 _TABLE_ENTRIES = 2e9
-_PERSISTENCE = 40  # how much harder it tries when it may not sample
+_PERSISTENCE = 15  # how much harder it tries when it may not sample
 Result = TypeVar("Result")
 
 

@@ -11,36 +11,49 @@ from numpy.typing import NDArray
 from provsql_py.circuit.gates import Gate
 from provsql_py.errors import Declined
 from provsql_py.lineage import inputs
+from provsql_py.lineage.inputs import WIDTH
 from provsql_py.runtime import poll
 
 Labels = NDArray[np.intp]
 _LEAST_PROBABILITY = 1e-280
 _MOST_TABLES = 16
+_MULTIPLIERS = np.cumprod(np.full(4, 0x9E3779B97F4A7C15, np.uint64))
 
 
 def probability(clauses: Gate) -> float:
     """The probability of a `clauses` gate."""
-    count = clauses.data.count(";") + 1
-    tokens = clauses.data.replace("&", ";").split(";")
-    width = len(tokens) // count
-    separators = clauses.data[36::37]
-    if width > _MOST_TABLES or separators + ";" != ("&" * (width - 1) + ";") * count:
+    text = clauses.data + ";"
+    separators = text[WIDTH - 1 :: WIDTH]
+    width = separators.find(";") + 1
+    count = len(separators) // max(width, 1)
+    is_table = (
+        len(text) == WIDTH * width * count and separators == ("&" * (width - 1) + ";") * count
+    )
+    if not (is_table and text.isascii() and width <= _MOST_TABLES):
         raise Declined("the clauses do not form a table")
-    firsts: dict[str, int] = {}
-    rows = np.fromiter(map(firsts.setdefault, tokens, range(len(tokens))), np.intp, len(tokens))
-    places = np.fromiter(firsts.values(), np.intp, len(firsts))
-    if ((rows - np.arange(len(rows))) % width).any():
+    cells = np.frombuffer(text.encode(), np.uint8).reshape(-1, WIDTH).copy()
+    cells[:, -1] = ord(",")
+    places, rows = _distinct(cells)
+    if ((places[rows] - np.arange(len(rows))) % width).any():
         raise Declined("a row stands in two columns")
-    read, blocks = inputs.read(list(firsts))
-    if any(len(members) > 1 for members in blocks.values()) or read.min() < 0:
+    chances, blocks = inputs.read(cells[places].tobytes().decode()[:-1])
+    if any(len(members) > 1 for members in blocks.values()) or chances.min() < 0:
         raise Declined("the rows are not independent")
-    chances = np.zeros(len(tokens))
-    chances[places] = read
     columns = list(rows.reshape(count, width).T)
     (result,) = _solve(np.zeros(count, np.intp), columns, chances)
     if result < _LEAST_PROBABILITY:
         raise Declined("the probability needs logarithms")
     return float(result)
+
+
+def _distinct(cells: NDArray[np.uint8]) -> tuple[Labels, Labels]:
+    """A place for each distinct token, and each token's number. Sorting hashes is much faster."""
+    words = cells[:, WIDTH - 33 : -1].view(np.uint64)
+    numbers = np.unique(words @ _MULTIPLIERS, return_inverse=True)[1]
+    places = _one_each(numbers, np.arange(len(numbers)))
+    if cells.take(places[numbers], axis=0).tobytes() != cells.tobytes():
+        raise Declined("two tokens have one hash")
+    return places, numbers
 
 
 def _pairs(first: Labels, second: Labels) -> Labels:

@@ -68,7 +68,7 @@ class Unfolded:
             for gate in order
             if gate.op == "input" and gate not in self._probabilities and gate not in self.meanings
         ]
-        probabilities, blocks = inputs.read([inputs.token_of(gate) for gate in new])
+        probabilities, blocks = inputs.read(",".join(map(inputs.token_of, new)))
         stored = []
         for gate, probability in zip(new, probabilities.tolist(), strict=True):
             if probability == inputs.COMPUTED:

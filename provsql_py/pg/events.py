@@ -3,11 +3,10 @@
 import hashlib
 from collections.abc import Callable, Sequence
 
-import numpy as np
 from orjson import dumps
 
 from provsql_py.circuit import gates
-from provsql_py.circuit.columns import checked_rows, publish
+from provsql_py.circuit.columns import checked_rows, publish, sent_array
 from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.identity import Ids
 from provsql_py.circuit.operations import EVENT, NUMBER, SIGNATURES
@@ -49,10 +48,7 @@ def observe_all(x: str, packed: bytes, size: int) -> str:
             f"the argument x must be a leaf, such as normal(mu, 1), not a {law.op} gate",
             hint="Observe anything else a row at a time: and_agg(observe(…, datum)).",
         )
-    cells = np.frombuffer(
-        packed, [("length", ">i4"), ("value", ">f8")], offset=min(20, len(packed))
-    )
-    data = cells["value"].astype(float)
+    data = sent_array(packed)
     skipped = size - len(data)
     if not len(data):
         return seal("times", [], skipped)

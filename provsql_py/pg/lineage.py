@@ -17,10 +17,7 @@ from provsql_py.readouts import answers as general
 def input_token(text: str, argument: str) -> str:
     """The token of a value that has to be an input."""
     gate = load(text, argument, EVENT)
-    if (
-        gate.op == "input"
-        and inputs.read([token := inputs.token_of(gate)])[0][0] != inputs.COMPUTED
-    ):
+    if gate.op == "input" and inputs.read(token := inputs.token_of(gate))[0][0] != inputs.COMPUTED:
         return token
     raise InvalidArgument(
         f"the argument {argument} is a computed event, not an uncertain row or a coin",
@@ -29,7 +26,7 @@ def input_token(text: str, argument: str) -> str:
 
 
 def get_prob(text: str) -> float:
-    return float(inputs.read([input_token(text, "token")]).probabilities[0])
+    return float(inputs.read(input_token(text, "token")).probabilities[0])
 
 
 def _exactly(readout: Callable[[Question], float], gate: Gate) -> float:

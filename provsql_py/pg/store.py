@@ -3,11 +3,10 @@
 A token is a keyed hash of what it names. Whoever holds a token may read its gate, and nobody else.
 """
 
-import struct
-
 import orjson
 
 from provsql_py.circuit import storage
+from provsql_py.circuit.columns import sent_array
 from provsql_py.errors import LimitExceeded, UnknownObject, WrongState
 from provsql_py.pg import spi
 
@@ -39,16 +38,16 @@ def find(token: str) -> tuple[str, bytes] | None:
     return (storage.CIRCUIT, f"input()#{token}".encode()) if is_input(token) else None
 
 
-def read_inputs(tokens: str) -> tuple[bytes, list[storage.Block]]:
+def read_inputs(tokens: str) -> tuple[storage.Chances, list[storage.Block]]:
     """What is known of some uncertain rows, whose tokens are joined by commas."""
     query = "SELECT * FROM provsql._read_inputs($1::pg_catalog.uuid[])"
     chances, blocks = spi.run(query, ("text",), "{" + tokens + "}")[0].values()
-    return chances, orjson.loads(blocks) if blocks else []
+    return sent_array(chances), orjson.loads(blocks) if blocks else []
 
 
 def is_input(token: str) -> bool:
     """Whether a token is an uncertain row's or a coin's. Those have no entry among the gates."""
-    return bool(struct.unpack(">d", read_inputs(token)[0])[0] >= -1)
+    return bool(read_inputs(token)[0][0] >= -1)
 
 
 def get(token: str) -> tuple[str, bytes]:

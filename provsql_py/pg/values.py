@@ -29,7 +29,7 @@ class _CircuitTable(storage.Storage):
     def get(self, token: str) -> tuple[str, bytes]:
         return store.get(token)
 
-    def inputs(self, tokens: str) -> tuple[bytes, list[storage.Block]]:
+    def inputs(self, tokens: str) -> tuple[storage.Chances, list[storage.Block]]:
         return store.read_inputs(tokens)
 
 
@@ -91,7 +91,8 @@ def _load(text: str) -> Gate:
         for token in entry[1]:
             store.require(token)
         return entry[0]
-    tokens = [text] if storage.is_token(text) else list(dict.fromkeys(_REFERENCES.findall(text)))
+    references = _REFERENCES.findall(text, 0, text.rfind(")") + 1)
+    tokens = [text] if storage.is_token(text) else list(dict.fromkeys(references))
     for token in tokens:
         if token in _cache:
             store.require(token)

@@ -12,11 +12,13 @@ SELECT pg_extension_config_dump('tracked_table', '');
 COMMENT ON TABLE tracked_table IS 'The tables that have been given tokens, and whose they are.';
 
 CREATE TABLE input (
-  token uuid PRIMARY KEY,
+  token uuid NOT NULL,
   probability float8,
   block uuid,  -- rows of one block exclude each other
-  owner text  -- of a coin; a row is its table's
+  owner text,  -- of a coin; a row is its table's
+  EXCLUDE USING hash (token WITH =)  -- a key that is found twice as fast as in a B-tree
 );
+ALTER TABLE input REPLICA IDENTITY FULL;
 CREATE INDEX input_block ON input (block) WHERE block IS NOT NULL;
 SELECT pg_extension_config_dump('input', '');
 COMMENT ON TABLE input IS 'The probabilities of uncertain rows.';
@@ -137,7 +139,8 @@ CREATE FUNCTION _exclude(tokens uuid[], numbers bigint[]) RETURNS void
   LANGUAGE plpgsql VOLATILE STRICT PARALLEL UNSAFE
   SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-  salt text := gen_random_uuid();
+  salt text := left(gen_random_uuid()::text, 24);
+  blocks uuid[] := ARRAY(SELECT (salt || lpad(to_hex(number), 12, '0'))::uuid FROM unnest(numbers) number);
 BEGIN
   IF EXISTS (
     SELECT FROM (SELECT DISTINCT left(token::text, 8) AS prefix FROM unnest(tokens) token) used
@@ -149,12 +152,12 @@ BEGIN
       HINT = 'It takes rows that add_provenance gave tokens, and the UPDATE privilege on them.';
   END IF;
   INSERT INTO provsql.input (token, block)
-  SELECT DISTINCT token, overlay(salt PLACING lpad(to_hex(number), 12, '0') FROM 25)::uuid
-  FROM unnest(tokens, numbers) pairs (token, number) ORDER BY token
-  ON CONFLICT (token) DO UPDATE SET block = excluded.block;
+  SELECT * FROM unnest(tokens, blocks) ON CONFLICT DO NOTHING;
+  UPDATE provsql.input i SET block = given.block FROM unnest(tokens, blocks) given (token, block)
+  WHERE i.token = given.token AND i.block IS DISTINCT FROM given.block;
 END $$;
 
--- `chances` holds a double per token: its probability, or -1 where none is set, -2 for a computed
+-- `chances` is the binary form of an array, with for each token its probability, or -1 where none is set, -2 for a computed
 -- gate and -3 for a token that names nothing. `blocks` has, for each block that holds a token, its
 -- id, the places of its tokens, the sum of all its probabilities and its number of rows without one.
 CREATE FUNCTION _read_inputs(tokens uuid[], OUT chances bytea, OUT blocks json)
@@ -164,15 +167,16 @@ CREATE FUNCTION _read_inputs(tokens uuid[], OUT chances bytea, OUT blocks json)
 DECLARE
   exclusive boolean;
 BEGIN
-  SELECT string_agg(float8send(CASE
-           WHEN i.token IS NOT NULL THEN coalesce(i.probability, -1)
+  SELECT array_send(array_agg(CASE
+           WHEN i.listed THEN coalesce(i.probability, -1)
            WHEN (SELECT true FROM provsql.gate g WHERE g.token = asked LIMIT 1) THEN -2
            WHEN (SELECT true FROM provsql.tracked_table WHERE prefix = left(asked::text, 8)) THEN -1
-           ELSE -3 END), ''),
+           ELSE -3 END)),
          bool_or(i.block IS NOT NULL)
   INTO chances, exclusive
   FROM unnest(tokens) asked
-  LEFT JOIN LATERAL (SELECT * FROM provsql.input WHERE token = asked OFFSET 0) i ON true;
+  LEFT JOIN LATERAL (
+    SELECT true AS listed, probability, block FROM provsql.input WHERE token = asked OFFSET 0) i ON true;
   IF exclusive THEN
     SELECT json_agg(json_build_array(b.block, b.places, whole.total, whole.unset)) INTO blocks
     FROM (SELECT i.block, array_agg(place - 1) AS places
@@ -221,7 +225,7 @@ DECLARE
   -- A row's successor stays its table's. A coin's is simply another coin.
   successor uuid := provsql._row_token(left(token::text, 8));
 BEGIN
-  IF known.chances IN (float8send(-2), float8send(-3)) THEN
+  IF known.chances IN (array_send('{-2}'::float8[]), array_send('{-3}'::float8[])) THEN
     RAISE undefined_object USING
       MESSAGE = format('replace_input: token %s names no input', coalesce(token::text, 'NULL'));
   ELSIF known.blocks IS NOT NULL THEN
