@@ -72,9 +72,13 @@ class Question:
 
     Their leaves follow their own laws, except the `drawn` variables of the `sampled` solutions.
     When there are none of those, this is a question about a circuit with no evidence at all.
+    Unless asked `jointly`, only each row of each gate, by itself, need have its law.
     """
 
-    def __init__(self, targets: Sequence[Gate], posterior: Posterior) -> None:
+    condition = gates.ONE  # an event over the same leaves that is yet to be conditioned on
+
+    def __init__(self, targets: Sequence[Gate], posterior: Posterior, jointly: bool = True) -> None:
+        self.targets = targets
         self.posterior = posterior
         self.settings = posterior.request.settings
         self.gates = list(targets)
@@ -94,7 +98,7 @@ class Question:
         )
         for part in self.parts:
             solution = part.solution.for_roots(self.gates)
-            self.gates = solution.rewrite(self.gates)
+            self.gates = (solution.rewrite if jointly else solution.marginals)(self.gates)
             if solution.drawn:
                 self.sampled.append(solution)
         observed = posterior.evidence.flags & gates.OBSERVED
@@ -133,16 +137,21 @@ class Question:
                 ]
                 valid = np.ones(count, bool)
             return Simulated(values, None, 0)
-        if not self.settings.rv_mc_samples or self.settings.inference_method == "exact":
-            raise routes.sampling_forbidden(request, reason)
-        draws = self.sampled[0].points() if len(self.sampled) == 1 else None
-        if draws is None or draws.quadrature:
-            draws = self._fresh(self.settings.rv_mc_samples, rng)
+        draws = self.points(reason, rng)
         values, valid = self._run(simulation, draws, rng)
         if valid.all():
             return Simulated(values, draws.log_weights, draws.chains)
         log_weights = None if draws.log_weights is None else draws.log_weights[valid]
         return Simulated([array[valid] for array in values], log_weights, 0)
+
+    def points(self, reason: str, rng: "np.random.Generator | None" = None) -> Draws:
+        """The draws of the `drawn` variables that summaries rest on, where sampling is allowed."""
+        request = self.posterior.request
+        if not self.settings.rv_mc_samples or self.settings.inference_method == "exact":
+            raise routes.sampling_forbidden(request, reason)
+        if len(self.sampled) == 1 and not (draws := self.sampled[0].points()).quadrature:
+            return draws
+        return self._fresh(self.settings.rv_mc_samples, rng or request.rng(_SIMULATION))
 
     def _fresh(self, count: int, rng: "np.random.Generator") -> Draws:
         parts = [solution.draw(count, rng).values for solution in self.sampled]

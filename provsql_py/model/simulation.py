@@ -102,15 +102,7 @@ class Simulation:
 
     def domain_error(self) -> InvalidArgument:
         """The error for the NaNs that a run has met."""
-        gate = self.fault
-        if gate is not None and gate.op == "rv":
-            return InvalidArgument(
-                f"a random parameter of {gate.data.name} takes values outside the family's domain",
-                hint="Give the parameter a law with the right support, or use truncated().",
-            )
-        name = gate.op if gate else "an expression"
-        name = {"div": "/", "pow": "^", "mul": "*", "add": "+", "sub": "-"}.get(name, name)
-        return InvalidArgument(f"a draw of the argument of {name} is outside its domain")
+        return domain_error(self.fault)
 
     def _inputs(self, gate: Gate) -> Sequence[Gate]:
         if gate in self._gathers:
@@ -144,6 +136,18 @@ class Simulation:
         if self.fault is None and args and np.isnan(np.min(result)):
             self.fault = gate
         return result
+
+
+def domain_error(gate: Gate | None) -> InvalidArgument:
+    """The error for a gate whose arguments leave its domain."""
+    if gate is not None and gate.op == "rv":
+        return InvalidArgument(
+            f"a random parameter of {gate.data.name} takes values outside the family's domain",
+            hint="Give the parameter a law with the right support, or use truncated().",
+        )
+    name = gate.op if gate else "an expression"
+    name = {"div": "/", "pow": "^", "mul": "*", "add": "+", "sub": "-"}.get(name, name)
+    return InvalidArgument(f"a draw of the argument of {name} is outside its domain")
 
 
 def constant(gate: Gate) -> Array:
