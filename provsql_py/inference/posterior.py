@@ -126,7 +126,7 @@ class Posterior:
         """The parts that hold a variable of these leaves. The others are checked to be possible."""
         if len(self.parts) == 1 and leaves == self.parts[0].model.latents:
             return self.parts
-        index, owners = self._latents
+        index, owners = self.latents
         touched = dict.fromkeys(owners[owner] for leaf in leaves for owner in index.holders(leaf))
         if not self._all_possible:
             for part in self.parts:
@@ -147,9 +147,13 @@ class Posterior:
         """Refuse two different quantities under one name."""
         self.check_laws(self.carriers)
 
+    def mentions(self, identity: str) -> bool:
+        """Whether the evidence has a variable, or a named quantity, of this identity."""
+        return self._carrier_index.find(identity) is not None
+
     def part_with(self, identity: str) -> Part | None:
         """The part in which this variable is latent."""
-        index, owners = self._latents
+        index, owners = self.latents
         positions = index.find(identity)
         return None if positions is None else owners[index.locate(positions)[0][0]]
 
@@ -192,7 +196,8 @@ class Posterior:
         return list(self._carriers)
 
     @cached_property
-    def _latents(self) -> tuple[Index, list[Part]]:
+    def latents(self) -> tuple[Index, list[Part]]:
+        """The leaves of all latent variables, and the part of each."""
         owned = [(leaf, part) for part in self.parts for leaf in part.model.latents]
         return Index([leaf for leaf, _ in owned]), [part for _, part in owned]
 

@@ -1,52 +1,90 @@
-"""Moments, quantiles and probabilities of a question's gates."""
+"""Moments, quantiles and probabilities of a question's first gate.
 
-import math
+One leaf with a literal law is the commonest case by far. It is answered here, and everything else
+in modules that are imported when first needed.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
 from provsql_py.circuit import gates
 from provsql_py.circuit.gates import Gate
-from provsql_py.inference.questions import Question
+from provsql_py.errors import Declined
+from provsql_py.inference.questions import Question, ask
+from provsql_py.runtime import Settings
+
+Result = TypeVar("Result")
 
 
-def literal_law(question: Question, gate: Gate) -> list[float] | None:
-    """The parameters of a gate that is one leaf with a literal law."""
-    if gate.op != "rv" or question.sampled:
+def read(
+    readout: Callable[[Question], Result],
+    targets: Sequence[Gate],
+    evidence: Gate,
+    settings: Settings,
+) -> Result:
+    """A readout of some targets. Comparisons in the evidence go to the exact rules first."""
+    if _may_compare(evidence) or any(target.flags & gates.CONDITIONED for target in targets):
+        from provsql_py.readouts.conditions import ask_apart
+
+        try:
+            return readout(ask_apart(targets, evidence, settings))
+        except Declined:
+            pass
+    return readout(ask(targets, evidence, settings))
+
+
+def _may_compare(evidence: Gate) -> bool:
+    if evidence.op == "observe":
+        return evidence.args[0].op != "rv"
+    if evidence.op == "plate" and evidence.data.op == "times":
+        return bool(evidence.flags & gates.CONDITIONED)
+    if evidence.op == "times" and all(arg.op != "times" for arg in evidence.args):
+        return any(map(_may_compare, evidence.args))
+    return evidence.op not in ("one", "skipped")
+
+
+def literal_law(question: Question) -> list[float] | None:
+    """The parameters, if the first gate is one proper leaf with a literal law."""
+    gate = question.gates[0]
+    if gate.op != "rv" or question.sampled or question.condition is not gates.ONE:
         return None
     parameters = [arg.data for arg in gate.args if arg.op == "value"]
-    return parameters if len(parameters) == len(gate.args) else None
+    return (
+        parameters if len(parameters) == len(gate.args) and gate.data.proper(*parameters) else None
+    )
 
 
-def _draws(question: Question) -> tuple[np.ndarray, np.ndarray]:
-    gate = question.gates[0]
-    if not gate.flags & gates.RANDOM:
-        return question.simulate("", count=1).values[0][:, 0], np.ones(1)
-    (values,), logs, _ = question.simulate("the target is not one leaf")
-    weights = np.ones(len(values)) if logs is None else np.exp(logs - logs.max())
-    return values[:, 0], weights / weights.sum()
+def mean(question: Question) -> float:
+    """E X."""
+    if parameters := literal_law(question):
+        return question.gates[0].data.mean(*parameters)  # type: ignore[no-any-return]
+    return moment(question, 1, False)
 
 
 def moment(question: Question, order: int, central: bool) -> float:
-    """E[X^order], about the mean if `central`."""
+    """E X^order, or about the mean if `central`."""
     gate = question.gates[0]
-    if parameters := literal_law(question, gate):
-        if order == 1 and not central:
-            return gate.data.mean(*parameters)
-        return (gate.data.central_moment if central else gate.data.moment)(order, *parameters)
-    values, weights = _draws(question)
-    return float(weights @ (values - (weights @ values if central else 0)) ** order)
+    if parameters := literal_law(question):
+        method = gate.data.central_moment if central else gate.data.moment
+        return method(order, *parameters)  # type: ignore[no-any-return]
+    from provsql_py.readouts import moments
+
+    return moments.moment(question, gate, order, central)
 
 
-def quantiles(question: Question, levels: list[float]) -> list[float]:
+def quantiles(question: Question, levels: Sequence[float]) -> list[float]:
     """The least values at which the distribution function reaches these levels."""
-    gate = question.gates[0]
-    if parameters := literal_law(question, gate):
-        return gate.data.quantile(np.array(levels), *parameters).tolist()
-    values, weights = _draws(question)
-    return np.quantile(values, levels, weights=weights, method="inverted_cdf").tolist()
+    if parameters := literal_law(question):
+        return question.gates[0].data.quantile(np.array(levels), *parameters).tolist()  # type: ignore[no-any-return]
+    from provsql_py.readouts import distributions
+
+    return distributions.quantiles(question, np.array(levels, float))
 
 
 def log_probability(question: Question) -> float:
-    """The log probability of an event."""
-    values, weights = _draws(question)
-    return math.log(weights @ values) if values.any() else -math.inf
+    """Of an event."""
+    from provsql_py.readouts import probabilities
+
+    return probabilities.chances(question, question.gates[0])[0]

@@ -1,0 +1,136 @@
+"""Readouts of the whole distribution of one variable: intervals, draws and pictures."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+
+from provsql_py.circuit import gates, identity
+from provsql_py.errors import Declined, InferenceFailed, InvalidArgument, LimitExceeded
+from provsql_py.inference.questions import Question, gather_evidence, posterior_of
+from provsql_py.pg import settings
+from provsql_py.pg.readouts import read, spells_evidence, target
+from provsql_py.pg.readouts_model import check_rows
+from provsql_py.pg.values import dump, load_evidence
+from provsql_py.readouts import answers
+
+Interval = tuple[float, float] | None
+DEFAULT_MASS = 0.95
+MAX_POINTS = 100_000
+
+
+def support(x: str | None, evidence: str | None) -> Interval:
+    """A posterior that only a sampler could find is not worth finding for this."""
+    if x is None:
+        return None
+    from provsql_py.readouts import supports
+
+    gate, given = target(x), load_evidence(evidence)
+    current = settings.current()._replace(rv_mc_samples=0, inference_method="auto")
+    with suppress(InferenceFailed):
+        return answers.read(supports.of_question, [gate], given, current)
+    (gate,), given = gather_evidence([gate], given)
+    return supports.under(gate, posterior_of(given, current))
+
+
+def interval(kind: str) -> Callable[..., Interval]:
+    """`credible_interval` or `hdi`, with a mass and an evidence, or with either alone."""
+
+    def find(question: Question, mass: float) -> Interval:
+        if kind == "central":
+            low, high = answers.quantiles(question, [(1 - mass) / 2, (1 + mass) / 2])
+            return low, high
+        from provsql_py.readouts.intervals import shortest
+
+        return shortest(question, mass)
+
+    def readout(x: str | None, *rest: float | str | None) -> Interval:
+        mass, evidence = (
+            rest if len(rest) == 2 else _mass_or_evidence(rest[0], DEFAULT_MASS, "mass")
+        )
+        if x is None or mass is None:
+            return None
+        if not 0 < (share := float(mass)) <= 1:
+            raise InvalidArgument(f"the argument mass must be above 0 and at most 1, got {mass}")
+        return read(lambda question: find(question, share), x, evidence and str(evidence))
+
+    return readout
+
+
+def _mass_or_evidence(given: object, default: float, argument: str) -> tuple[float, str | None]:
+    """An argument that is NULL or untyped arrives as text, and may be either."""
+    if given is None or spells_evidence(str(given)):
+        return default, given and str(given)  # type: ignore[return-value]
+    try:
+        return float(str(given)), None
+    except ValueError:
+        raise InvalidArgument(f'the argument {argument} must be a number, got "{given}"') from None
+
+
+def sample(x: str | None, count: int | None, evidence: str | None) -> list[float]:
+    if x is None or count is None:
+        return []
+    check_rows(count)
+
+    def draw(question: Question) -> list[float]:
+        rng = settings.stream(question.settings)
+        if question.condition is gates.ONE and not question.gates[0].flags & gates.PLATE:
+            return question.simulate("", count=count, rng=rng).values[0][:, 0].tolist()  # type: ignore[no-any-return]
+        from provsql_py.readouts import closed_forms
+
+        return closed_forms.draw(question, count, rng).tolist()  # type: ignore[no-any-return]
+
+    return read(draw, x, evidence) if count else []
+
+
+def posterior(x: str | None, evidence: str | None) -> str | None:
+    """Like `support`, this never runs a sampler."""
+
+    def closed_form(question: Question) -> str:
+        if answers.literal_law(question):
+            (leaf,) = question.gates
+            return dump(gates.leaf(leaf.data, leaf.args, identity.fresh()))
+        from provsql_py.readouts import closed_forms
+
+        return dump(closed_forms.as_variable(question))
+
+    if x is not None:
+        current = settings.current()._replace(rv_mc_samples=0)
+        with suppress(Declined, InferenceFailed):
+            return answers.read(closed_form, [target(x)], load_evidence(evidence), current)
+    return None
+
+
+def picture(kind: str) -> Callable[..., str | None]:
+    """`rv_histogram` or `rv_analytical_curves`, with a size and an evidence, or either alone."""
+    argument, default, least = ("bins", 30, 1) if kind == "histogram" else ("samples", 100, 2)
+
+    def readout(x: str | None, *rest: int | str | None) -> str | None:
+        from provsql_py.readouts import pictures
+
+        size, evidence = rest if len(rest) == 2 else _mass_or_evidence(rest[0], default, argument)
+        if x is None or size is None:
+            return None
+        if not float(size) >= least or float(size) % 1:
+            raise InvalidArgument(
+                f"the argument {argument} must be a whole number, {least} or more, got {size}"
+            )
+        if (count := int(size)) > MAX_POINTS:
+            raise LimitExceeded(f"the argument {argument} must be at most {MAX_POINTS:,}")
+        draw = pictures.histogram if kind == "histogram" else pictures.curves
+        return json.dumps(
+            read(lambda question: draw(question, count), x, evidence and str(evidence))
+        )
+
+    return readout
+
+
+def plot(x: str | None, evidence: str | None) -> str | None:
+    from provsql_py.readouts import pictures
+
+    return None if x is None else read(pictures.plot, x, evidence)
+
+
+def entropy(x: str | None, evidence: str | None) -> float | None:
+    from provsql_py.readouts import information
+
+    return None if x is None else read(information.entropy, x, evidence)

@@ -1,0 +1,1 @@
+"""Laws of one real variable, and the ways to make new ones from them. None knows of gates."""

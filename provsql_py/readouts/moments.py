@@ -1,0 +1,147 @@
+"""Moments and covariances: divergence first, then algebra, then points, then simulation."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from provsql_py.circuit import gates
+from provsql_py.circuit.gates import Gate, make
+from provsql_py.circuit.operations import EVENT
+from provsql_py.circuit.walking import walk
+from provsql_py.errors import Declined
+from provsql_py.inference.questions import Question
+from provsql_py.readouts import elimination, probabilities, sampled, views
+from provsql_py.readouts.laws.numbers import Real, quietly
+from provsql_py.readouts.rules import divergence
+from provsql_py.readouts.rules.linear import merged
+
+_SMALL_CIRCUIT = 100
+
+
+@quietly
+def moment(question: Question, gate: Gate, order: int, central: bool) -> float:
+    """E X^order, or about the mean if `central`."""
+    if gate.kind == EVENT:
+        holds, fails = np.exp(probabilities.chances(question, gate))
+        if central:
+            return float(holds * fails**order + fails * (-holds) ** order)
+        return float(holds if order else 1.0)
+
+    def rule(view: views.View) -> Real:
+        return checked_moment(view, view.roots[0], order, central)
+
+    def from_draws(values: Real, weights: Real) -> float:
+        centre = sampled.mean(values, weights) if central else 0.0
+        return 0.0 if central and order == 1 else sampled.mean((values - centre) ** order, weights)
+
+    try:
+        return _by_rules(question, [gate], rule)
+    except Declined as declined:
+        reason = declined.reason
+    with suppress(Declined):
+        return elimination.moment(question, gate, order, central)
+    with suppress(Declined):
+        return _at_draws(question, [gate], rule, reason)
+    drawn = sampled.sample(question, reason, [gate])
+    return from_draws(drawn.column(), drawn.weights)
+
+
+def checked_moment(view: views.View, gate: Gate, order: int, central: bool) -> Real:
+    """The view's moment, or its limit where the tails are too heavy for it."""
+    if view.frame.apart(view.condition, [gate]):
+        limit = divergence.limit(gate, order, central, view.frame)
+        if limit is None and gate.op in ("add", "sub") and divergence.has_heavy_leaf(gate):
+            limit = divergence.limit(merged(gate, view.frame), order, central, view.frame)
+        if limit is not None:
+            return limit
+    value = view.moment(gate, order, central)
+    return np.maximum(value, 0.0) if order % 2 == 0 else value
+
+
+@quietly
+def covariance(question: Question, scaled: bool) -> float | None:
+    """Of the question's two gates. If `scaled` their correlation, which a constant does not have."""
+    first, second = map(gates.indicator, question.gates)
+    if first is second and not scaled:
+        return moment(question, first, 2, True)
+
+    def rule(view: views.View) -> Real:
+        x, y = view.roots
+        means = [checked_moment(view, gate, 1, False) for gate in (x, y)]
+        if not np.isfinite(means).all():
+            return math.nan
+        apart = type(view) is views.View and view.frame.independent(x, y, view.condition)
+        is_small = not (x.flags | y.flags) & gates.PLATE and len(walk([x, y])) < _SMALL_CIRCUIT
+        if not scaled and (apart or is_small):
+            return 0.0 if apart else view.covariance(x, y)
+        spreads = [float(np.sqrt(np.sum(checked_moment(view, gate, 2, True)))) for gate in (x, y)]
+        if not math.isfinite(sum(spreads)):
+            return math.nan if scaled else view.covariance(x, y)
+        value = (
+            0.0
+            if apart or not all(spreads)
+            else view.covariance(x, y)
+            if is_small
+            else _polarised(view, spreads)
+        )
+        return _correlation(value, spreads) if scaled else value
+
+    try:
+        return _by_rules(question, [first, second], rule)
+    except Declined as declined:
+        reason = declined.reason
+    with suppress(Declined):
+        means = [elimination.moment(question, gate, 1, False) for gate in (first, second)]
+        offsets = [
+            make("sub", g, gates.value(m)) for g, m in zip((first, second), means, strict=True)
+        ]
+        value = elimination.moment(question, make("mul", *offsets), 1, False)
+        spreads = [math.sqrt(elimination.moment(question, g, 2, False)) for g in offsets * scaled]
+        return _correlation(value, spreads) if scaled else value
+    with suppress(Declined):
+        return _at_draws(question, [first, second], rule, reason)
+    drawn = sampled.sample(question, reason, [first, second])
+    x, y = (drawn.column(n) - sampled.mean(drawn.column(n), drawn.weights) for n in (0, 1))
+    value = sampled.mean(x * y, drawn.weights)
+    if not scaled:
+        return value
+    return _correlation(
+        value, [np.ptp(z) and math.sqrt(sampled.mean(z * z, drawn.weights)) for z in (x, y)]
+    )
+
+
+def _correlation(value: Real, spreads: Sequence[float]) -> float | None:
+    return float(np.clip(np.sum(value) / spreads[0] / spreads[1], -1, 1)) if all(spreads) else None
+
+
+def _polarised(view: views.View, spreads: Sequence[float]) -> Real:
+    """4 Cov(X, Y) = Var(X + Y) − Var(X − Y), whose flat sums cost time linear in their terms."""
+    units = [2.0 ** round(math.log2(spread)) for spread in spreads]
+    x, y = (
+        make("div", gate, gates.value(unit)) for gate, unit in zip(view.roots, units, strict=True)
+    )
+    together, apart = (view.moment(make(op, x, y), 2, True) for op in ("add", "sub"))
+    return (together - apart) / 4 * units[0] * units[1]
+
+
+def _plain(value: Real) -> float:
+    return value if value is None else float(np.sum(value)) + 0.0  # type: ignore[no-any-return]
+
+
+def _by_rules(question: Question, roots: list[Gate], rule: Callable[[views.View], Real]) -> float:
+    return _plain(views.exactly(question, rule, roots, dimensions=2))
+
+
+def _at_draws(
+    question: Question, roots: list[Gate], rule: Callable[[views.View], Real], reason: str
+) -> float:
+    """Average the closed form at each draw of the sampled variables (Rao-Blackwell)."""
+    if not question.sampled:
+        raise Declined(reason)
+    points = question.points(reason)
+    view = views.PointsView(
+        roots, points, lambda values, _: sampled.require_light(values, view.weights)
+    )
+    return _plain(views.within(view, rule))

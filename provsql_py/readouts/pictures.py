@@ -1,0 +1,187 @@
+"""Histograms, curves and a text plot of one variable."""
+
+import math
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from provsql_py.errors import Declined, InvalidArgument
+from provsql_py.inference.questions import Question
+from provsql_py.readouts import distributions, sampled
+from provsql_py.readouts.laws.averaged import LEAST_TAIL
+from provsql_py.readouts.laws.base import Law
+from provsql_py.readouts.laws.numbers import Real, before
+
+_BAR_WIDTH = 40
+_EIGHTHS = " ▏▎▍▌▋▊▉"
+_PLOT_ROWS = 20
+_MOST_STEMS = 2000
+
+
+class Shape(NamedTuple):
+    """What a picture needs, from a law or from draws. `below(x)` is P(X < x)."""
+
+    low: float
+    high: float
+    quantiles: Any
+    below: Any
+    atoms: Real | None  # all the values that are not very rare, if there is nothing else
+
+
+def _of_law(law: Law) -> Shape:
+    atoms = None
+    if law.discrete:
+        with suppress(Declined):
+            atoms = np.unique(law.atoms())
+    return Shape(
+        float(np.min(law.low)),
+        float(np.max(law.high)),
+        lambda levels: distributions.quantiles_of(law, np.array(levels)),
+        lambda x: np.exp(np.ravel(law.compare("lt", x[:, None])[0])),
+        atoms,
+    )
+
+
+def _of_draws(values: Real, drawn: sampled.Sample) -> Shape:
+    if not np.isfinite(values).all():
+        raise InvalidArgument("a draw of x is infinite")
+    order = np.argsort(values)
+    ordered, reached = values[order], np.append(0.0, np.cumsum(drawn.weights[order]))
+    distinct = np.unique(values)
+    return Shape(
+        ordered[0],
+        ordered[-1],
+        lambda levels: sampled.quantiles(values[:, None], drawn, np.array(levels))[:, 0],
+        lambda x: reached[np.searchsorted(ordered, x)] / reached[-1],
+        distinct if len(distinct) < len(values) / 20 else None,
+    )
+
+
+def _draw(question: Question, picture: Any) -> Any:
+    return distributions.describe(
+        question, lambda law: picture(_of_law(law)), lambda *draws: picture(_of_draws(*draws))
+    )
+
+
+def _span(shape: Shape, tail: float, reach: float) -> tuple[float, float]:
+    """The support if it is not much wider than the bulk. A heavy tail is cut `reach` widths out."""
+    first, left, right, last = shape.quantiles([tail, 0.1, 0.9, 1 - tail])
+    if right > left and shape.atoms is None:
+        first, last = (
+            max(first, left - reach * (right - left)),
+            min(last, right + reach * (right - left)),
+        )
+    margin = (last - first) / 2
+    low, high = (
+        shape.low if first - shape.low <= margin else first,
+        shape.high if shape.high - last <= margin else last,
+    )
+    if not math.isfinite(high - low):
+        raise InvalidArgument("the values of x are not finite")
+    return float(low), float(high)
+
+
+def _masses(shape: Shape, edges: Real) -> Real:
+    """The outer bins take in what lies beyond them, so that the masses sum to one."""
+    inner = shape.below(edges[1:-1]) if len(edges) > 2 else []
+    return np.maximum(np.diff(np.concatenate([[0.0], inner, [1.0]])), 0.0)
+
+
+def histogram(question: Question, bins: int) -> list[dict[str, float]]:
+    """Bins of equal width, each closed below. A constant has one."""
+
+    def picture(shape: Shape) -> list[dict[str, float]]:
+        low, high = _span(shape, 1.5 * LEAST_TAIL, 10)
+        edges = np.linspace(low, high, bins + 1 if high > low else 2)
+        rows = zip(
+            edges[:-1].tolist(), edges[1:].tolist(), _masses(shape, edges).tolist(), strict=True
+        )
+        return [{"bin_lo": first, "bin_hi": last, "count": mass} for first, last, mass in rows]
+
+    return _draw(question, picture)  # type: ignore[no-any-return]
+
+
+def curves(question: Question, samples: int) -> dict[str, list[dict[str, float]]]:
+    """The density of the continuous part, the distribution function, and the atoms."""
+
+    def pairs(xs: Real, ps: Real) -> list[dict[str, float]]:
+        return [{"x": x, "p": p} for x, p in zip(xs.tolist(), ps.tolist(), strict=True)]
+
+    def picture(shape: Shape, law: Law | None = None) -> dict[str, list[dict[str, float]]]:
+        low, high = _span(shape, 1e-3, 10)
+        grid = np.linspace(low, high, samples if high > low else 1)
+        atoms = shape.atoms if law is None or law.discrete else np.unique(law.atoms())
+        atoms = np.empty(0) if atoms is None else atoms
+
+        def at_most(x: Real) -> Real:
+            return shape.below(np.nextafter(x, np.inf))
+
+        if law is None or not len(atoms):
+            masses = at_most(atoms) - shape.below(atoms) if len(atoms) else atoms
+        else:
+            masses = np.exp(np.ravel(law.log_mass(atoms[:, None])))
+        shown = np.sort(
+            np.argsort(-masses, kind="stable")[: min(_MOST_STEMS, np.sum(masses > 1e-12))]
+        )
+        density = np.empty(0)
+        if high > low and (shape.atoms is None if law is None else not law.discrete):
+            step = (high - low) / (40 if law is None else 4000)
+            left, right = np.maximum(grid - step, shape.low), np.minimum(grid + step, shape.high)
+            density = np.full(len(grid), np.inf)
+            with suppress(Declined):
+                density = (
+                    density if law is None else np.exp(np.ravel(law.log_density(grid[:, None])))
+                )
+            if not (finite := np.isfinite(density)).all():
+                rise = shape.below(right[~finite]) - at_most(before(left[~finite]))
+                density[~finite] = rise / (right - left)[~finite]
+        return {
+            "pdf": pairs(grid[: len(density)], density),
+            "cdf": pairs(grid, at_most(grid)),
+            "stems": pairs(atoms[shown], masses[shown]),
+        }
+
+    return distributions.describe(
+        question, lambda law: picture(_of_law(law), law), lambda *draws: picture(_of_draws(*draws))
+    )
+
+
+def plot(question: Question) -> str:
+    """A line per value or per bin with round edges: its label, a bar and its probability."""
+    labels, masses = _draw(question, _plot_rows)
+    lines = []
+    for label, mass in zip(labels, masses, strict=True):
+        full, part = divmod(round(8 * _BAR_WIDTH * mass / max(masses)), 8)
+        bar = "█" * full + _EIGHTHS[part].strip()
+        lines.append(f"{label:>{max(map(len, labels))}} │{bar:<{_BAR_WIDTH}} {mass:6.1%}")
+    return "\n".join(lines)
+
+
+def _plot_rows(shape: Shape) -> tuple[list[str], Real]:
+    low, high = _span(shape, 1e-3, 1.5)
+    if shape.atoms is not None or high == low:
+        values = np.array([low]) if shape.atoms is None else shape.atoms
+        if len(values) > 1.5 * _PLOT_ROWS or not math.isfinite(shape.high - shape.low):
+            values = values[(values >= low) & (values <= high)]
+        if len(values) <= 1.5 * _PLOT_ROWS:
+            labels = [f"{value:.6g}" for value in values]
+            labels[0] = "≤ " * bool(values[0] > shape.low) + labels[0]
+            labels[-1] = "≥ " * bool(values[-1] < shape.high) + labels[-1]
+            return labels, _masses(shape, np.append(values, np.inf))
+    exponent = math.floor(math.log10((high - low) / _PLOT_ROWS))
+    step = next(
+        s for m in (1, 2, 5, 10) if (high - low) / (s := m * 10.0**exponent) <= 1.4 * _PLOT_ROWS
+    )
+    edges = np.arange(math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9) + 1) * step
+    decimals, size = max(0, -math.floor(math.log10(step) + 1e-9)), np.abs(edges).max()
+    if 1e-5 < size < 1e12:
+        texts = [f"{edge + 0.0:.{decimals}f}" for edge in edges]
+    else:
+        texts = [f"{edge + 0.0:.{math.ceil(math.log10(size / step))}e}" for edge in edges]
+    labels = [f"{a} … {b:>{max(map(len, texts))}}" for a, b in zip(texts, texts[1:], strict=False)]
+    if edges[0] > shape.low + 1e-9 * step:
+        labels[0] = f"< {texts[1]:>{max(map(len, texts))}}"
+    if edges[-1] < shape.high - 1e-9 * step:
+        labels[-1] = f"≥ {texts[-2]:>{max(map(len, texts))}}"
+    return labels, _masses(shape, edges)

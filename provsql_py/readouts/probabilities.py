@@ -1,0 +1,154 @@
+"""Probabilities, with the steps that keep a rare event from being estimated as impossible."""
+
+import math
+from contextlib import suppress
+
+import numpy as np
+
+from provsql_py import runtime
+from provsql_py.circuit import gates
+from provsql_py.circuit.gates import Gate, make
+from provsql_py.circuit.walking import walk
+from provsql_py.circuit.writing import sketch
+from provsql_py.errors import Declined, ImpossibleEvidence, InferenceFailed, Unsupported
+from provsql_py.inference.posterior import Posterior
+from provsql_py.inference.questions import Question, posterior_of
+from provsql_py.model.simulation import Simulation
+from provsql_py.readouts import elimination, sampled, supports, views
+from provsql_py.readouts.laws.numbers import Real, Tails, log_complement, quietly
+from provsql_py.runtime import Settings
+
+_ENOUGH_HITS = 25
+_MORE_NUMBERS = 5e7  # that further draws for a rare event may take
+_LARGEST_ERROR = 0.2  # of a sampled log probability
+
+
+@quietly
+def chances(question: Question, event: Gate) -> tuple[float, float]:
+    """log P(event) and log P(not event)."""
+    if event.continuous:
+        raise Unsupported(
+            "an observation of a continuous variable is a density, so it has no probability",
+            hint="evidence and log_evidence give the density. Or compare with an interval instead.",
+        )
+    holds, fails = (float(np.sum(log)) + 0.0 for log in _chances(question, event))
+    return holds, fails
+
+
+def _chances(question: Question, event: Gate) -> Tails:
+    try:
+        return views.exactly(question, _rule, [event])
+    except Declined as declined:
+        reason = declined.reason
+    with suppress(Declined):
+        return elimination.chances(question, event)
+    if (truth := supports.certain(question, event)) is not None:
+        return (0.0, -math.inf) if truth else (-math.inf, 0.0)
+    if question.condition is not gates.ONE:
+        raise Declined(reason)
+    exact_settings = question.settings._replace(rv_mc_samples=0)
+    if not views.may_sample(question):
+        with suppress(Declined):
+            return _as_evidence(question, event, exact_settings, True)
+    tails, hits = _estimate(question, event, reason)
+    if hits >= _ENOUGH_HITS:
+        return tails
+    rare = bool(tails[0] < tails[1])
+    if question.settings.inference_method == "auto":
+        with suppress(Declined):
+            return _as_evidence(question, event, exact_settings, rare)
+    if all(solution.report.exact for solution in question.sampled):
+        tails, hits = _from_more_draws(question, event, rare)
+    elif question.settings.inference_method == "auto":
+        with suppress(Declined):
+            return _as_evidence(question, event, question.settings, rare)
+    if hits == 0:
+        raise InferenceFailed(
+            f"no draw {'satisfies' if rare else 'contradicts'} {sketch(event)}, so its probability "
+            f"is too close to {int(not rare)} to estimate, and no exact route applies ({reason})",
+            hint="Raise provsql.rv_mc_samples.",
+        )
+    if hits < _ENOUGH_HITS / 5:
+        runtime.warn(
+            f"a probability rests on about {hits:.0f} of the draws, so it is only a rough estimate",
+            "Raise provsql.rv_mc_samples.",
+        )
+    return tails
+
+
+def _rule(view: views.View) -> Tails:
+    tails = view.chances(view.roots[0])
+    if np.isnan(tails).any():
+        raise Declined("an argument can be outside its function's domain")
+    return tails
+
+
+def _estimate(question: Question, event: Gate, reason: str) -> tuple[Tails, float]:
+    """From the posterior's draws, with the effective number of them on the rarer side."""
+    if question.sampled:
+        counts = []
+
+        def count(values: Real, _: int) -> None:
+            counts.append(_effective(view.weights * values[:, 0]))
+
+        with suppress(Declined):
+            view = views.PointsView([event], question.points(reason), count)
+            return views.within(view, _rule), min(counts, default=math.inf)
+    drawn = sampled.sample(question, reason, [event])
+    sides = drawn.weights * drawn.column(), drawn.weights * (1 - drawn.column())
+    return _logs(*map(np.sum, sides)), min(map(_effective, sides))
+
+
+def _effective(weights: Real) -> float:
+    return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
+
+
+def _logs(holds: float, fails: float) -> Tails:
+    return np.log(holds / (holds + fails)), np.log(fails / (holds + fails))
+
+
+def _from_more_draws(question: Question, event: Gate, rare: bool) -> tuple[Tails, float]:
+    cost = Simulation([event], question.drawn).cost + 100 * len(question.drawn)
+    least, rng = question.settings.rv_mc_samples, question.posterior.request.rng(2)
+    most, total, hits = max(least, _MORE_NUMBERS / cost), 0, 0
+    while total < most and hits < 4 * _ENOUGH_HITS:
+        count = int(min(max(3 * total, least), 1e6, most - total + 1))
+        values = question.simulate("", [event], count, rng).values[0]
+        total, hits = total + count, hits + int(np.sum(values == rare))
+    return _logs(hits, total - hits)[:: 1 if rare else -1], hits
+
+
+def _as_evidence(question: Question, event: Gate, settings: Settings, holds: bool) -> Tails:
+    """P(e | ev) = Z(ev & e) / Z(ev), for the event or, unless it `holds`, for its complement."""
+    evidence, whole = gates.ONE, (0.0, 0.0)
+    if question.sampled:
+        if [event] != question.gates:
+            raise Declined("the event is not the question's own")
+        evidence, (event,) = question.posterior.evidence, question.targets
+        whole = _log_total(question.posterior)
+    if any(
+        gate.op == "fitted" for gate in walk([evidence], lambda gate: gate.flags & gates.FITTED)
+    ):
+        raise Declined("the posterior is a stored fit")
+    try:
+        both = make("times", evidence, event if holds else make("not", event))
+        part = _log_total(posterior_of(both, settings))
+    except ImpossibleEvidence:
+        part = -math.inf, 0.0
+    except (InferenceFailed, Unsupported) as failure:
+        raise Declined(failure.message) from None
+    log = min(part[0] - whole[0], 0.0)
+    # The complement of a probability near 1 would be all error.
+    error = math.hypot(part[1], whole[1])
+    if error > _LARGEST_ERROR * min(1.0, -math.expm1(log)):
+        raise Declined("the marginal likelihoods are not precise enough")
+    return (log, log_complement(log))[:: 1 if holds else -1]
+
+
+def _log_total(posterior: Posterior) -> tuple[float, float]:
+    """The log marginal likelihood and its error. An improper prior cancels in the ratio."""
+    reports = [part.measured for part in posterior.parts]
+    if any(report.log_evidence is None for report in reports):
+        raise Declined("a method gives no marginal likelihood")
+    errors = (report.log_evidence_se or 0.0 for report in reports)
+    return sum(report.log_evidence or 0.0 for report in reports), math.hypot(1e-14, *errors)

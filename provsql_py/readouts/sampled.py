@@ -1,0 +1,105 @@
+"""Estimates from weighted draws, and the checks that they have to pass."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from provsql_py.circuit.gates import Gate
+from provsql_py.errors import InferenceFailed, InvalidArgument
+from provsql_py.inference.questions import Question
+from provsql_py.inference.solution import Array
+from provsql_py.samplers.psis import pareto_k
+from provsql_py.samplers.weights import normalise
+
+_HEAVY = 0.7  # the Pareto k past which a sample mean has no useful error bound
+_SMALL_SHARE = 0.015  # a sum in which no term has a larger share needs no closer look
+_FEWEST_VALUES = 100
+
+
+class Sample(NamedTuple):
+    """An array (draws, rows) for each gate, with weights that sum to one."""
+
+    values: list[Array]
+    weights: Array
+    equal: bool
+    chains: int
+
+    def column(self, place: int = 0) -> Array:
+        """The draws of a gate without rows."""
+        return self.values[place][:, 0]
+
+
+def weights_of(log_weights: Array | None, size: int) -> Array:
+    """Weights that sum to one."""
+    return np.full(size, 1 / size) if log_weights is None else normalise(log_weights)
+
+
+def sample(question: Question, reason: str, roots: Sequence[Gate] | None = None) -> Sample:
+    """The draws that all summaries share. `reason` is why no exact route applied."""
+    return weighted(*question.simulate(reason, roots))
+
+
+def weighted(values: list[Array], logs: Array | None, chains: int) -> Sample:
+    """Draws with their log weights, as a sample."""
+    equal = logs is None or logs.min() == logs.max()
+    return Sample(values, weights_of(logs, len(values[0])), equal, chains)
+
+
+def heavy_tails(values: Array, weights: Array) -> Array:
+    """Each column's Pareto k where its largest terms make its mean untrustworthy, and else NaN."""
+    terms = np.abs(values)
+    sums = weights @ terms
+    terms *= weights[:, None]
+    found = np.where(np.isfinite(sums), np.nan, np.inf)
+    for column in np.flatnonzero(terms.max(axis=0) > _SMALL_SHARE * sums):
+        own = terms[terms[:, column] > 0, column]
+        if len(np.unique(values[:, column])) >= _FEWEST_VALUES:
+            shape = pareto_k(np.log(own))
+            found[column] = shape if _HEAVY < shape < np.inf else np.nan
+    return found  # type: ignore[no-any-return]
+
+
+def require_light(values: Array, weights: Array) -> None:
+    """Refuse to average draws whose mean may not exist."""
+    if np.isinf(values).any():
+        raise InvalidArgument(
+            "a draw is infinite, from a division by zero, the logarithm of zero or an overflow"
+        )
+    if not np.isnan(shapes := heavy_tails(values, weights)).all():
+        raise InferenceFailed(
+            f"the draws have so heavy a tail (Pareto k = {np.nanmax(shapes):.2f}) that this moment "
+            "may not exist, and cannot be estimated from them",
+            hint="Quantiles and intervals need no moments: use quantile or credible_interval.",
+        )
+
+
+def mean(values: Array, weights: Array) -> float:
+    """The weighted mean of some draws, checked."""
+    require_light(values[:, None], weights)
+    return float(weights @ values)
+
+
+def quantiles(values: Array, drawn: Sample, levels: Array) -> Array:
+    """The least draws at which the weights reach the levels: an array (levels, columns)."""
+    rows = np.ascontiguousarray(values.T)
+    if drawn.equal:
+        places = np.ceil(levels * len(values) * (1 - 1e-12)).astype(int) - 1
+        return np.sort(rows, axis=1)[:, np.maximum(places, 0)].T
+    order = np.argsort(rows, axis=1)
+    reached = drawn.weights[order].cumsum(axis=1)
+    places = np.stack([(reached < level * (1 - 1e-12)).sum(axis=1) for level in levels], axis=1)
+    chosen = np.take_along_axis(order, np.minimum(places, len(values) - 1), axis=1)
+    return np.take_along_axis(rows, chosen, axis=1).T
+
+
+def effective_sizes(values: Array, drawn: Sample, squares: Array) -> Array:
+    """For each column's mean. `squares` are the squared distances from those means."""
+    weights = drawn.weights
+    if drawn.chains:
+        from provsql_py.samplers.convergence import mean_ess
+
+        share = 1 / (len(weights) * (weights @ weights))
+        return share * mean_ess(values.reshape(drawn.chains, -1, values.shape[1]))  # type: ignore[no-any-return]
+    sizes = (weights @ squares) / (np.square(weights) @ squares)
+    return np.where(np.isfinite(sizes), sizes, 1 / (weights @ weights))
