@@ -23,6 +23,7 @@ ROUTES = (
     Route("quadrature", "exact"),
     Route("likelihood_weighting", "likelihood_weighting"),
     Route("importance", "importance"),
+    Route("quadrature.patient", "exact"),
     Route("nuts", "nuts"),
     Route("smc", "smc"),
     Route("mh", "mh"),

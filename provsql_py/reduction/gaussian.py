@@ -22,7 +22,8 @@ from provsql_py.reduction.gaussian_rows import Group, Selection
 from provsql_py.reduction.normal_equations import EPSILON, Design, Factors, NormalEquations, Rows
 from provsql_py.reduction.sparse_cholesky import Pattern
 
-MOST_DENSE_VARIABLES = 1_500
+# Arithmetic for one factorisation; and for each of many, beyond which a sampler had better read rows.
+_MOST_WORK, _AFFORDABLE, _ROWS_WORTH = 1_000_000_000, 1_000_000, 50
 _MOST_NUMBERS = 150_000_000
 _NUMBERS_PER_BATCH = 150_000
 _ALWAYS_DENSE = 10
@@ -58,13 +59,14 @@ class Block:
         self._constant = sum(g.constant for g in groups) + self.size / 2 * np.log(2 * np.pi)
         widths = [1 + len({m.coefficient for m in g.residual} - {gates.UNIT}) for g in groups]
         held = sum(w * (g.rows + w * self.size) for w, g in zip(widths, groups, strict=True))
-        if len(dense) > MOST_DENSE_VARIABLES or held * (len(dense) + 1) > _MOST_NUMBERS:
+        side = len(dense) + 1
+        self.work = side * ((4 + side // 16) * (self.size + 1) + pattern.work)
+        affordable = _AFFORDABLE + _ROWS_WORTH * sum(group.rows for group in groups)
+        if held * side > _MOST_NUMBERS or self.work > (affordable if self.inputs else _MOST_WORK):
             raise Declined(f"a Gaussian block with {len(dense):,} dense variables is too large")
         rows = [self._rows(group, numbers, len(pattern.order)) for group in groups]
         basis = np.eye(len(dense) + 1, self.size, len(pattern.order))
         self.equations = NormalEquations(pattern, rows, basis, np.zeros(len(numbers)))
-        side = len(dense) + 1
-        self.work = (3 + side // 8) * self.equations.entries + side * pattern.work
         self._unanchored = self.equations
         self._ties = self._find_ties(groups)
         self._highest, self._anchors = -np.inf, 0
@@ -137,8 +139,8 @@ class Block:
             points = slice(start, start + step)
             yield points, self.equations.factor(weights[points], coefficients[points])
 
-    def log_integral(self, *inputs: np.ndarray) -> np.ndarray:
-        """Where the best point so far has lost digits, the equations are anchored there first."""
+    def __call__(self, *inputs: np.ndarray) -> np.ndarray:
+        """The log integral. If the best point so far has lost digits, it anchors the equations."""
         with np.errstate(all="ignore"):
             weights, coefficients = self._weights(inputs)
             while True:
@@ -203,7 +205,7 @@ class Block:
 
     def trace(self, tracing: Tracing) -> Any:
         """The log integral as a node of the tape."""
-        return tape.apply(self.log_integral, tracing.values(self.inputs))
+        return tape.apply(self, tracing.values(self.inputs))
 
 
 def _arrange(positions: Positions, groups: Sequence[Group]) -> tuple[Pattern, Positions]:

@@ -74,10 +74,13 @@ class Pattern:
             neighbours.setdefault(first, set()).add(second)
             neighbours.setdefault(second, set()).add(first)
         alone = np.setdiff1d(candidates, links) if neighbours else candidates
-        rounds = []
-        while stars := _eliminate_some(neighbours):
-            rounds.append(stars)
-        self.dense = np.array(sorted(neighbours), np.int64)
+        rounds, hubs = [], []
+        while neighbours:
+            if stars := _eliminate_some(neighbours):
+                rounds.append(stars)
+            else:
+                hubs += _remove_hubs(neighbours)
+        self.dense = np.array(sorted(hubs), np.int64)
         ranks = {pivot: rank for rank, pivot in enumerate(p for stars in rounds for p in stars)}
         self.order = np.concatenate([np.array(list(ranks), np.int64), alone])
         numbers: dict[tuple[int, int], int] = {}
@@ -152,6 +155,17 @@ def _eliminate_some(neighbours: dict[int, set[int]]) -> dict[int, set[int]]:
             neighbours[other] |= star
             neighbours[other] -= {pivot, other}
     return stars
+
+
+def _remove_hubs(neighbours: dict[int, set[int]]) -> list[int]:
+    """Take out the best connected variables, such as the fewer of two crossed kinds of effect."""
+    most = max(map(len, neighbours.values()))
+    hubs = {hub for hub, star in neighbours.items() if len(star) > 0.7 * most}
+    for hub in hubs:
+        del neighbours[hub]
+    for star in neighbours.values():
+        star -= hubs
+    return list(hubs)
 
 
 def _round(stars: dict[int, list[int]], numbers: dict[tuple[int, int], int]) -> _Round:

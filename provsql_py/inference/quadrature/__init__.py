@@ -13,7 +13,7 @@ from provsql_py.reduction.reduced import Level, reduce_model
 MOST_DIMENSIONS = 3
 # Nodes, and nodes times the work at each, where a sampler could take over and where none can.
 _FEWEST_NODES, _MOST_NODES, _MOST_WORK = 5_000, 40_000, 60_000_000
-_PATIENCE = 20
+PATIENCE = 20
 
 
 def most_nodes(lowered: Lowered, request: Request) -> int:
@@ -21,7 +21,7 @@ def most_nodes(lowered: Lowered, request: Request) -> int:
     settings = request.settings
     may_sample = settings.rv_mc_samples > 0 and settings.inference_method != "exact"
     affordable = min(_MOST_NODES, max(_FEWEST_NODES, _MOST_WORK // lowered.work))
-    return affordable if may_sample else _PATIENCE * affordable
+    return affordable if may_sample else PATIENCE * affordable
 
 
 def solve(model: Model, request: Request) -> Nodes:
@@ -36,4 +36,5 @@ def solve(model: Model, request: Request) -> Nodes:
     lowered = lower(model)
     frame, seeds = place_frame(lowered.target, lowered.work)
     lattice = Lattice(lowered.target, frame, most_nodes(lowered, request))
+    model.derived[Lattice] = lattice  # for a second, more patient try
     return Nodes(model, lowered, lattice.converge(seeds, lowered.work))

@@ -92,9 +92,9 @@ class Lattice:
     def _evaluate(self, wanted: np.ndarray) -> None:
         poll()
         cells = np.nonzero(wanted & np.isnan(self.logs))
-        self._evaluated += len(cells[0])
-        if self._evaluated > self.most_nodes:
+        if self._evaluated + len(cells[0]) > self.most_nodes:
             raise Declined(f"it needs more than {self.most_nodes:,} nodes")
+        self._evaluated += len(cells[0])
         if len(cells[0]):
             self.logs[cells] = self.log_weights(np.transpose(cells) - self.origin)
 
