@@ -11,17 +11,17 @@ END $$;
 COMMENT ON FUNCTION provenance IS 'In a rewritten query, the event that the row is in the answer.';
 
 CREATE FUNCTION rewrite(sql text, parameter_types regtype[] DEFAULT '{}') RETURNS text
-  STABLE STRICT PARALLEL UNSAFE
+  VOLATILE STRICT PARALLEL UNSAFE
   CALLS lineage_rewriting.rewrite
   COMMENT 'Plain SQL that computes a query''s answers over uncertain rows, with their events.';
 
 CREATE FUNCTION _rewrite_to_store(sql text, kind text) RETURNS text
-  STABLE STRICT PARALLEL UNSAFE
+  VOLATILE STRICT PARALLEL UNSAFE
   CALLS lineage_rewriting.to_store
   COMMENT 'The definition of a view or a table, ending in the column provsql.';
 
 CREATE FUNCTION _rewrite_to_run(sql text) RETURNS text[]
-  STABLE STRICT PARALLEL UNSAFE
+  VOLATILE STRICT PARALLEL UNSAFE
   CALLS lineage_rewriting.to_run
   COMMENT 'The rewritten query, then the same ending in an event, in a uuid, and in neither.';
 

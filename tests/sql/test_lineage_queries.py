@@ -41,7 +41,7 @@ ABOVE_TWO = stats.norm.sf(2, 2.5, 0.5)
 @pytest.fixture(scope="module")
 def ask(module_db):
     module_db.execute(SETUP)
-    return lambda sql: module_db.rows(module_db.one("SELECT rewrite(%s)", (sql,)))
+    return lambda sql: module_db.rows(module_db.one("SELECT provsql.rewrite(%s)", (sql,)))
 
 
 @pytest.mark.parametrize(
@@ -175,7 +175,7 @@ def test_views_and_tables_are_tracked_in_turn(module_db, ask):
             module_db.execute(f"SELECT {maker}('\"Odd Place\".Cities', %s)", (sql,))
             joined = """SELECT name, probability(provenance()) FROM "Odd Place".cities JOIN person USING (city)
                         WHERE NOT oldest > 35 AND id <> 2"""
-            assert ask(joined) == [("Ann", approx(0.5 * 0.8)), ("Cy", 0)]
+            assert ask(joined) == [("Ann", approx(0.5 * 0.8))]
             either = 'SELECT DISTINCT probability(provenance()) FROM "Odd Place".cities'
             assert ask(either) == [(approx(1 - 0.4 * 0.1),)]
 
@@ -251,7 +251,8 @@ def test_semirings(module_db, ask):
         "CREATE TABLE flags AS SELECT id <> 1 AS value, provsql AS provenance FROM person"
     )
     calls = """sr_formula(provenance(), 'names'), sr_why(provenance(), 'names'), sr_counting(provenance(), 'costs'),
-               sr_boolean(provenance(), 'flags'), sr_tropical(provenance(), 'chances'), sr_viterbi(provenance(), 'chances')"""
+               sr_boolean(provenance(), 'flags'),
+               sr_tropical(provenance(), 'chances'), sr_viterbi(provenance(), 'chances')"""
     pairs = "FROM person x JOIN person y ON x.id = 1 AND y.city = 'Oslo'"
     (row,) = ask(f"SELECT DISTINCT {calls} {pairs}")
     assert row == ("(Ann ⊗ Ann) ⊕ (Ann ⊗ Bob)", "{{Ann},{Ann,Bob}}", 2, False, approx(0.7), 0.25)

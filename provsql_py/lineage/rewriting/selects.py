@@ -93,7 +93,8 @@ def _output(item: Item, context: Context) -> str:
     """A rewritten call keeps the name that PostgreSQL would have given it."""
     sql, label = context.value(item.expression), spell(item.label)
     call = aggregates.call_at(item.expression, 0)
-    if call and not label and len(call.pieces) == len(item.expression) and call.name != "cast":
+    is_call = call and len(call.pieces) == len(item.expression) and call.name != "cast"
+    if call and is_call and not label and not sql.lower().startswith(call.name):
         label = f"AS {quote(call.name)}"
     return f"{sql} {label}".rstrip()
 
