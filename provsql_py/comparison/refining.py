@@ -21,6 +21,8 @@ _EXACT_DRAWS = 4000
 _MOST_NUMBERS = 20_000_000
 _MOST_GROWTH = 16.0
 _MOST_ROUNDS = 3
+# What a chain costs is hard to foresee, so it is run again only once, and not much longer.
+_MOST_CHAIN_GROWTH = 4.0
 _EVALUATIONS_PER_CHAIN_DRAW = 15
 _BRIDGE = 2  # the purpose of its generator
 
@@ -71,7 +73,7 @@ def estimate_of(model: Model, solution: Solution, request: Request, options: Opt
         cost = draws.size * _work(target) * (_EVALUATIONS_PER_CHAIN_DRAW if draws.chains else 3)
         growth = min(
             max(2.0, 2.5 * (estimate.posterior_error / PRECISE) ** 2),
-            _MOST_GROWTH,
+            _MOST_CHAIN_GROWTH if draws.chains else _MOST_GROWTH,
             _BUDGET / cost,
             _MOST_NUMBERS / (draws.size * model.index.size),
         )
@@ -81,6 +83,7 @@ def estimate_of(model: Model, solution: Solution, request: Request, options: Opt
         if is_sampled(solution):
             if not options.may_sample:
                 break
+            options = options._replace(may_sample=not draws.chains)
             samples = ceil(growth * request.settings.rv_mc_samples)
             request = request._replace(settings=request.settings._replace(rv_mc_samples=samples))
             try:

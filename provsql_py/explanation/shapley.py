@@ -1,6 +1,6 @@
 """Shapley values: each player's gain on joining, averaged over all orders (Shapley 1953)."""
 
-from math import comb
+from math import comb, isqrt
 from typing import Any, Protocol
 
 import numpy as np
@@ -61,21 +61,40 @@ def _exact(game: Game) -> np.ndarray:
 
 
 def _sampled(game: Game, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Every rotation of some random cycles, so that each player comes equally often in each place.
+    """The first places carry most of the noise, so they get more orders than the rest.
 
-    Under a vague prior the first places carry most of the shift, and most of the noise otherwise.
+    The two samples' sums differ a little where they meet, and the players share the difference.
+    """
+    early = isqrt(game.players)
+    first, first_variance = _gains(game, generator, range(early))
+    last, last_variance = _gains(game, generator, range(early, game.players))
+    state = game.empty(2)
+    for player in range(game.players):
+        state = game.join(state, np.array([game.players, player]))
+    surplus = first.sum() + last.sum() - np.diff(game.worth(state))
+    return first + last - surplus / game.players, np.sqrt(first_variance + last_variance)
+
+
+def _gains(
+    game: Game, generator: np.random.Generator, places: range
+) -> tuple[np.ndarray, np.ndarray]:
+    """What these places add to each player's value, and the variance of that.
+
+    The orders are all rotations of some random cycles: each player is equally often in each place.
     """
     count = game.players
-    cycles = min(max(_FEWEST_CYCLES, game.budget // count**2), _MOST_CYCLES)
+    cycles = min(max(_FEWEST_CYCLES, game.budget // (2 * count * len(places))), _MOST_CYCLES)
     orders = generator.permuted(np.tile(np.arange(count), (cycles, 1)), axis=1)
     state, gains = game.empty(orders.size), np.zeros(orders.shape)
-    before = np.repeat(game.worth(game.empty(1)), orders.size)
-    progress = runtime.Progress("Shapley values")
-    for place in range(count):
+    progress, before = runtime.Progress("Shapley values"), None
+    for place in range(places.stop):
         progress(f"place {place + 1:,} of {count:,}")
+        if place == places.start:
+            before = game.worth(state)
         state = game.join(state, np.roll(orders, -place, axis=1).ravel())
-        after = game.worth(state)
-        gains += np.roll((after - before).reshape(orders.shape), place, axis=1)
-        before = after
+        if before is not None:
+            after = game.worth(state)
+            gains += np.roll((after - before).reshape(orders.shape), place, axis=1)
+            before = after
     estimates = np.take_along_axis(gains, orders.argsort(axis=1), axis=1) / count
-    return estimates.mean(axis=0), estimates.std(axis=0, ddof=1) / np.sqrt(cycles)
+    return estimates.mean(axis=0), estimates.var(axis=0, ddof=1) / cycles

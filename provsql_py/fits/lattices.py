@@ -5,6 +5,8 @@ is the lattice's steps, a landmark, and a point and a square matrix for the fram
 The landmark is the variables' values at one point: it shows whether coordinates still mean the same.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from provsql_py.errors import Declined
@@ -12,16 +14,22 @@ from provsql_py.fits.format import Record, malformed
 from provsql_py.fits.records import labels
 from provsql_py.inference.quadrature import MOST_DIMENSIONS, most_nodes
 from provsql_py.inference.quadrature.frames import Frame
-from provsql_py.inference.quadrature.lattice import Lattice
+from provsql_py.inference.quadrature.lattice import Lattice, spectrum
 from provsql_py.inference.quadrature.nodes import Nodes
 from provsql_py.inference.solution import Request
 from provsql_py.lowering.lowered import Lowered, lower
 from provsql_py.model.parts import Model
 from provsql_py.model.simulation import Simulation
+from provsql_py.samplers.target import Target
 
 # A lattice is given up once its centre lies this far below the top of the log density.
 _LARGEST_DRIFT = 3.0
 _LARGEST_INDEX = 1e6
+# No lattice that converged has a Fourier coefficient this large at its highest frequency.
+_ROUGH = 0.1
+# Past this much arithmetic at each point, a stored density is read from its nodes, not its rows.
+_COSTLY_WORK = 10_000
+_DEEPEST = 60.0  # a spline would ring around a steeper fall
 
 
 def record_of(nodes: Nodes) -> Record:
@@ -50,7 +58,12 @@ def restore(model: Model, record: Record, request: Request) -> Nodes:
     _require_same(lowered, frame, record.variables, numbers[dimension : 2 * dimension])
     lattice = Lattice(lowered.target, frame, most_nodes(lowered, request))
     lattice.know(indices.astype(np.int64), record.log_weights)
+    weights = np.exp(np.fmax(lattice.logs - lattice.top, -np.inf))
+    if not (lattice.alive.any() and spectrum(weights / weights.sum())[0].max() < _ROUGH):
+        raise malformed("its nodes do not resolve a posterior")
     lattice.peaks, lattice.error = peaks, record.report.log_evidence_se or 0.0
+    if lowered.work > _COSTLY_WORK and lowered.target.smooth:
+        lattice.target = _Interpolated(lattice)
     nodes = Nodes(model, lowered, lattice)
     nodes.report = record.report
     return nodes
@@ -76,6 +89,33 @@ def continued(old: Nodes, new: Model, whole: Model, request: Request) -> Nodes:
     reason = f"continued from a fit: reweighted by {new.observations:,} new rows"
     nodes.report = nodes.report._replace(reason=reason)
     return nodes
+
+
+class _Interpolated(Target):
+    """A cubic spline through a lattice's log densities, for quantiles and draws between nodes."""
+
+    def __init__(self, lattice: Lattice) -> None:
+        super().__init__(lattice.dimension, 0.0, 0.0)
+        self._logs, self._frame, self._origin = lattice.logs, lattice.frame, lattice.origin
+        self._top, self.smooth = lattice.top, True
+
+    @cached_property
+    def _spline(self) -> np.ndarray:
+        from scipy import ndimage
+
+        unknown = ~np.isfinite(self._logs)
+        nearest = ndimage.distance_transform_edt(unknown, None, False, True)
+        heights = np.maximum(self._logs[tuple(nearest)] - self._top, -_DEEPEST)
+        return ndimage.spline_filter(heights, mode="mirror")  # type: ignore[no-any-return]
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        from scipy import ndimage
+
+        indices = self._frame.indices(points)
+        places = (indices + self._origin).T
+        logs = ndimage.map_coordinates(self._spline, places, mode="mirror", prefilter=False)
+        known = ndimage.map_coordinates(np.isfinite(self._logs), places, order=0)
+        return np.where(known, logs + self._top - self._frame.place(indices)[1], -np.inf)
 
 
 def _evaluated(lattice: Lattice) -> tuple[np.ndarray, np.ndarray]:
