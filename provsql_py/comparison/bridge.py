@@ -8,25 +8,21 @@ integral r is the fixed point of
 g is fitted to one half of the posterior's draws, and the mean is taken over the other.
 """
 
-from math import inf, log, pi
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
 from provsql_py import runtime
+from provsql_py.comparison.proposals import PROPOSALS, fitted
 from provsql_py.errors import Declined
 from provsql_py.samplers import convergence
 from provsql_py.samplers.target import Target
 from provsql_py.samplers.weights import effective_size, log_mean_exp, log_sum_exp, normalise
 
-#: Warp-III is a full Gaussian against the target made symmetric (Meng and Schilling 2002).
-PROPOSALS = ("warp3", "full", "diagonal")
 FEWEST_DRAWS = 40
-MOST_CORRELATED = 1500
 # When fewer draws than this carry either mean, the two laws barely overlap and the error is unknown.
 LEAST_OVERLAP = 10.0
-_BATCH_NUMBERS = 500_000
-_BATCH_PRODUCTS = 200_000_000
 
 
 class Estimate(NamedTuple):
@@ -55,20 +51,15 @@ class Bridge:
             raise Declined(f"{len(points)} posterior draws are too few for bridge sampling")
         if not np.isfinite(points).all():
             raise Declined("a posterior draw rounds to an end of its variable's range")
-        self._target, self._generator = target, generator
-        self._warped = proposal == "warp3"
+        self._generator = generator
         points = target.smeared(generator, points.copy())
         log_weights = np.zeros(len(points)) if log_weights is None else log_weights
         first, second = np.array_split(np.arange(len(points)).reshape(max(chains, 1), -1), 2, 1)
         self._chains, first, second = len(second), first.ravel(), second.ravel()
-        self._fit(points[first], log_weights[first], proposal != "diagonal")
+        self._proposal = fitted(proposal, target, generator, points[first], log_weights[first])
         self._log_weights = log_weights[second] - log_sum_exp(log_weights[second])
-        self._posterior = np.concatenate(
-            [
-                self._log_ratios(self._standardised(points[rows]))
-                for rows in np.array_split(second, -(-len(second) // self._batch))
-            ]
-        )
+        batches = np.array_split(second, -(-len(second) // self._proposal.batch))
+        self._posterior = np.concatenate([self._proposal.at(points[rows]) for rows in batches])
         if (self._posterior == -inf).mean() > 0.01:
             raise Declined("the posterior's draws have no density")
         self._proposed = np.empty(0)
@@ -81,11 +72,10 @@ class Bridge:
     def estimate(self, count: int, max_iterations: int = 100, tolerance: float = 1e-6) -> Estimate:
         """With `count` proposal draws in all; those of earlier calls are kept."""
         progress = runtime.Progress("bridge sampling")
-        batches = [self._proposed]
-        for done in range(len(self._proposed), count, self._batch):
+        batches, batch = [self._proposed], self._proposal.batch
+        for done in range(len(self._proposed), count, batch):
             progress(f"{done:,} of {count:,} proposal draws")
-            shape = min(self._batch, count - done), self._target.dimension
-            batches.append(self._log_ratios(self._generator.standard_normal(shape)))
+            batches.append(self._proposal.drawn(self._generator, min(batch, count - done)))
         self._proposed = np.concatenate(batches)
         if self._proposed.max() == -inf:
             raise Declined("no proposal draw satisfies the evidence")
@@ -97,47 +87,6 @@ class Bridge:
             max_iterations,
             tolerance,
         )
-
-    def _fit(self, points: np.ndarray, log_weights: np.ndarray, correlated: bool) -> None:
-        """Correlations shrink by the share of them that is noise (Schäfer and Strimmer 2005)."""
-        shares, dimension = normalise(log_weights), self._target.dimension
-        self._mean = points[0] + shares @ (points - points[0])
-        self._scales = np.sqrt(shares @ (points - self._mean) ** 2)
-        if not self._scales.all():
-            raise Declined(f"every draw of {self._target.name(self._scales.argmin())} is the same")
-        self._log_volume = np.log(self._scales).sum() + dimension / 2 * log(2 * pi)
-        self._batch = max(1, _BATCH_NUMBERS // dimension)
-        self._factor = self._inverse = None
-        if not correlated or not 1 < dimension <= MOST_CORRELATED:
-            return
-        self._batch = min(self._batch, _BATCH_PRODUCTS // dimension**2)
-        rows = (points - self._mean) / self._scales * np.sqrt(shares)[:, None]
-        correlations = np.zeros((dimension, dimension))
-        for start in range(0, len(rows), self._batch):
-            runtime.poll()
-            correlations += rows[start : start + self._batch].T @ rows[start : start + self._batch]
-        size = effective_size(log_weights)
-        squares = correlations[np.triu_indices(dimension, 1)] ** 2
-        # With many draws to a dimension, shrinking would only blunt a narrow ridge.
-        noise = ((1 - squares) ** 2).sum() / size / squares.sum() if size < 30 * dimension else 0.0
-        noise = min(max(noise, 1e-13), 1.0)
-        self._factor = np.linalg.cholesky((1 - noise) * correlations + noise * np.eye(dimension))
-        runtime.poll()
-        self._inverse = np.linalg.inv(self._factor)
-        self._log_volume += np.log(np.diag(self._factor)).sum()
-
-    def _standardised(self, points: np.ndarray) -> np.ndarray:
-        scaled = (points - self._mean) / self._scales
-        return scaled if self._inverse is None else scaled @ self._inverse.T
-
-    def _log_ratios(self, standard: np.ndarray) -> np.ndarray:
-        """log q − log g at points given in the proposal's own standard coordinates."""
-        runtime.poll()
-        offsets = self._scales * (standard if self._factor is None else standard @ self._factor.T)
-        heights = self._target.log_density(self._mean + offsets)
-        if self._warped:
-            heights = np.logaddexp(heights, self._target.log_density(self._mean - offsets)) - log(2)
-        return heights + 0.5 * np.einsum("ij,ij->i", standard, standard) + self._log_volume
 
 
 def iterate(

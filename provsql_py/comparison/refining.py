@@ -1,15 +1,18 @@
 """Bridge sampling on a solved model, with as many draws as a precise marginal likelihood takes."""
 
 from contextlib import suppress
+from functools import partial
+from importlib import import_module
 from math import ceil, inf
 from typing import NamedTuple
 
-from provsql_py.comparison.bridge import PROPOSALS, Bridge, Estimate
+import numpy as np
+
+from provsql_py.comparison.bridge import Bridge, Estimate
 from provsql_py.comparison.draws import is_sampled, joint_draws
-from provsql_py.errors import Declined, InferenceFailed
-from provsql_py.inference import routes
-from provsql_py.inference.solution import Report, Request, Solution
-from provsql_py.lowering.lowered import lower
+from provsql_py.errors import Declined
+from provsql_py.inference.solution import Draws, Report, Request, Solution
+from provsql_py.lowering.lowered import Lowered, lower
 from provsql_py.model.parts import Model
 from provsql_py.samplers.target import Target
 
@@ -17,6 +20,8 @@ from provsql_py.samplers.target import Target
 PRECISE = 0.005
 # Arithmetic operations that may go into improving on a first estimate: some seconds' worth.
 _BUDGET = 4e9
+_QUICK_TO_REPEAT = ("likelihood_weighting", "importance", "nuts")
+_MOST_MIXED_DIMENSIONS = 40
 _EXACT_DRAWS = 4000
 _MOST_NUMBERS = 20_000_000
 _MOST_GROWTH = 16.0
@@ -33,7 +38,8 @@ class Options(NamedTuple):
     proposal_draws: int | None = None
     max_iterations: int = 100
     tolerance: float = 1e-6
-    proposal: str = PROPOSALS[0]
+    #: By default Warp-III, or a mixture where that does better.
+    proposal: str | None = None
     #: Whether a sampler may be run again, for longer, when its draws are too few.
     may_sample: bool = True
 
@@ -65,10 +71,7 @@ def estimate_of(model: Model, solution: Solution, request: Request, options: Opt
     target, count = lowered.target, _EXACT_DRAWS
     for rounds_left in reversed(range(_MOST_ROUNDS)):
         draws = joint_draws(solution, lowered.drawn, count, generator)
-        points = lowered.points(draws.values)
-        bridge = Bridge(
-            target, generator, points, draws.log_weights, draws.chains, options.proposal
-        )
+        bridge = _best_bridge(lowered, draws, generator, options)
         estimate = _with_enough_proposals(bridge, target, options)
         cost = draws.size * _work(target) * (_EVALUATIONS_PER_CHAIN_DRAW if draws.chains else 3)
         growth = min(
@@ -81,16 +84,36 @@ def estimate_of(model: Model, solution: Solution, request: Request, options: Opt
             break
         count = ceil(growth * draws.size)
         if is_sampled(solution):
-            if not options.may_sample:
+            method = solution.report.method
+            if not options.may_sample or (method not in _QUICK_TO_REPEAT and not request.forced):
                 break
             options = options._replace(may_sample=not draws.chains)
             samples = ceil(growth * request.settings.rv_mc_samples)
             request = request._replace(settings=request.settings._replace(rv_mc_samples=samples))
             try:
-                solution = routes.solve(model, request, [])
-            except InferenceFailed:
+                solution = import_module(f"provsql_py.inference.{method}").solve(model, request)
+            except Declined:
                 break
     return estimate
+
+
+def _best_bridge(
+    lowered: Lowered, draws: Draws, generator: np.random.Generator, options: Options
+) -> Bridge:
+    target, points = lowered.target, lowered.points(draws.values)
+    build = partial(Bridge, target, generator, points, draws.log_weights, draws.chains)
+    if options.proposal:
+        return build(options.proposal)
+
+    def error(bridge: Bridge) -> float:
+        pilot = bridge.estimate(min(options.proposal_draws or inf, bridge.posterior_draws))
+        return pilot.std_error if pilot.converged else inf
+
+    warped = build()
+    if target.dimension > _MOST_MIXED_DIMENSIONS or (own := error(warped)) < 2 * PRECISE:
+        return warped
+    mixed = build("mixture")
+    return mixed if error(mixed) < 0.8 * own else warped
 
 
 def _with_enough_proposals(bridge: Bridge, target: Target, options: Options) -> Estimate:

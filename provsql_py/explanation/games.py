@@ -9,6 +9,7 @@ import numpy as np
 from provsql_py import families, runtime
 from provsql_py.circuit import gates
 from provsql_py.circuit.gates import Gate
+from provsql_py.circuit.reading import parse
 from provsql_py.circuit.walking import take
 from provsql_py.errors import Declined, InvalidArgument
 from provsql_py.families import conjugacy
@@ -19,11 +20,15 @@ from provsql_py.inference.solution import Request
 from provsql_py.model.conditioning import strip_names
 from provsql_py.model.likelihood import Likelihood, Term
 from provsql_py.model.parts import Model
+from provsql_py.model.substitution import Substitution
 from provsql_py.model.variables import width
-from provsql_py.readouts import answers
+from provsql_py.readouts import answers, views
+from provsql_py.readouts.moments import checked_moment
+from provsql_py.readouts.rules.frames import Drawn
 from provsql_py.runtime import Settings
 
 _MOST_CONJUGATE_VARIABLES = 16
+_FORMULAS_AT_ONCE, _INTEGRALS_AT_ONCE = 30_000, 500
 
 
 class Question(NamedTuple):
@@ -117,7 +122,13 @@ class ConjugateGame:
             self._rows.append(kind(*np.hstack([*map(np.array, rows), nobody])))
             given = [self._message(term, position, each_row=False) for term in by_source.values()]
             self._given.append(reduce(kind.merge, given, kind(*nobody)))
-        self.worth(self.empty(2))
+        self._dimensions = 0
+        try:
+            self._worth(self.empty(2))
+        except Declined:
+            self._dimensions, self.budget, self.most_players = 1, 200_000, 1000
+            self.kind = "a target whose moment takes an integral"
+            self._worth(self.empty(2))
 
     def _message(self, term: Term, position: int, *, each_row: bool) -> Any:
         """About one variable. Rows about the others go to a last group, which is dropped."""
@@ -145,11 +156,37 @@ class ConjugateGame:
         ]
 
     def worth(self, state: list[Any]) -> np.ndarray:
-        (belief, *others), question = self._beliefs, self._question
-        if others or question.target is not belief.leaf:
-            raise Declined("the target is not the variable itself")
-        family, parameters = families.get(belief.prior), state[0].update(*belief.parameters)[0]
-        return question.finite((family.variance if question.variance else family.mean)(*parameters))
+        step = _INTEGRALS_AT_ONCE if self._dimensions else _FORMULAS_AT_ONCE
+        batches = (
+            [
+                type(message)(*(field[start : start + step] for field in message))
+                for message in state
+            ]
+            for start in range(0, len(state[0][0]), step)
+        )
+        return np.concatenate([self._worth(batch) for batch in batches])
+
+    def _worth(self, state: list[Any]) -> np.ndarray:
+        """The posteriors' parameters stand in the target as variables whose values are known."""
+        target, variance, count = self._question.target, self._question.variance, len(state[0][0])
+        laws, known = [], {}
+        for belief, message in zip(self._beliefs, state, strict=True):
+            family, parameters = families.get(belief.prior), message.update(*belief.parameters)[0]
+            if target is belief.leaf:
+                moment = family.variance if variance else family.mean
+                return self._question.finite(moment(*parameters))
+            stand_ins = [parse(f"gamma(1,1)#{len(laws)}.{n}") for n in range(len(parameters))]
+            laws.append((belief.leaf, gates.leaf(family, stand_ins, belief.leaf.identity)))
+            for stand_in, values in zip(stand_ins, parameters, strict=True):
+                known[stand_in] = np.broadcast_to(values, count)[:, None]
+        view = views.View(Substitution(laws).apply([target]), gates.ONE, Drawn(known, count))
+        moments = views.within(
+            view,
+            lambda view: checked_moment(view, view.roots[0], 1 + variance, variance),
+            self._dimensions,
+            np.inf,
+        )
+        return self._question.finite(np.broadcast_to(moments, (count, 1))[:, 0])
 
 
 def _plain_terms(question: Question) -> list[Term]:

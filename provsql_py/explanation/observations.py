@@ -48,11 +48,12 @@ def explain(target: Gate, evidence: Gate, settings: Settings, *, variance: bool)
     values, errors = np.zeros(count), np.zeros(count)
     if players:
         question = Question(gates.indicator(target), background, players, variance, settings)
+        generator = Request(settings).rng(_ORDERS)
         try:
-            game: shapley.Game = ConjugateGame(question)
+            found = shapley.values(ConjugateGame(question), generator)
         except Declined:
-            game = RefittingGame(question)
-        values[numbers], errors[numbers] = shapley.values(game, Request(settings).rng(_ORDERS))
+            found = shapley.values(RefittingGame(question), generator)
+        values[numbers], errors[numbers] = found
     rows = [(source, row) for source in sources for row in range(width(source))]
     return [
         Share(*row, value, error)

@@ -163,7 +163,9 @@ def without_noise(leaf: Gate, holes: Sequence[Gate]) -> Gate:
     if name in ("normal", "logistic", "laplace"):
         if others[0] in holes or set(holes).isdisjoint(walk(others)):
             return first
-    elif (name == "poisson" and first.op == "exp") or (name == "bernoulli" and first.op in _LINKS[:2]):
+    elif (name == "poisson" and first.op == "exp") or (
+        name == "bernoulli" and first.op in _LINKS[:2]
+    ):
         return first
     elif name == "binomial" and first in holes and others[0].op in _LINKS[:2]:
         return make("mul", first, *others)

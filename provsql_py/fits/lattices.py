@@ -59,7 +59,8 @@ def restore(model: Model, record: Record, request: Request) -> Nodes:
     lattice = Lattice(lowered.target, frame, most_nodes(lowered, request))
     lattice.know(indices.astype(np.int64), record.log_weights)
     weights = np.exp(np.fmax(lattice.logs - lattice.top, -np.inf))
-    if not (lattice.alive.any() and spectrum(weights / weights.sum())[0].max() < _ROUGH):
+    lattice.aliasing = spectrum(weights / weights.sum())[0]
+    if not (lattice.alive.any() and lattice.aliasing.max() < _ROUGH):
         raise malformed("its nodes do not resolve a posterior")
     lattice.peaks, lattice.error = peaks, record.report.log_evidence_se or 0.0
     if lowered.work > _COSTLY_WORK and lowered.target.smooth:

@@ -60,7 +60,8 @@ def bridge_sampling(
     tolerance: float | None,
     proposal: str | None,
 ) -> Row:
-    from provsql_py.comparison import bridge, checking, refining
+    from provsql_py.comparison import checking, refining
+    from provsql_py.comparison.proposals import PROPOSALS
 
     if draws is not None and draws < 1:
         raise InvalidArgument(f"the argument n_proposal must be 1 or more, got {draws}")
@@ -70,8 +71,8 @@ def bridge_sampling(
         raise InvalidArgument("the argument max_iter must be 1 or more")
     if tolerance is None or not 0 < tolerance < math.inf:
         raise InvalidArgument("the argument tolerance must be positive and finite")
-    if proposal is None or proposal not in bridge.PROPOSALS:
-        raise InvalidArgument(f"the argument proposal must be one of {', '.join(bridge.PROPOSALS)}")
+    if proposal not in (None, *PROPOSALS):
+        raise InvalidArgument(f"the argument proposal must be one of {', '.join(PROPOSALS)}")
     options = refining.Options(draws, iterations, tolerance, proposal)
     return checking.by_bridge(_evidence(text), options)[:4]
 

@@ -11,6 +11,7 @@ from provsql_py.errors import InvalidArgument, LimitExceeded, Unsupported
 from provsql_py.inference.questions import Question
 from provsql_py.pg import settings
 from provsql_py.pg.lineage_routing import over_rows
+from provsql_py.pg.predictions import predicting
 from provsql_py.pg.values import load, load_evidence
 from provsql_py.readouts import answers
 
@@ -42,6 +43,7 @@ def read(readout: Callable[[Question], Result], x: str, evidence: str | None) ->
     return answers.read(readout, [target(x)], load_evidence(evidence), settings.current())
 
 
+@predicting
 def expected(x: str | None, evidence: str | None) -> float | None:
     if x is None:
         return None
@@ -101,6 +103,7 @@ def cdf(x: str | None, value: float | None, evidence: str | None) -> float | Non
     return _probability(event, load_evidence(evidence))
 
 
+@predicting
 def probability(event: str | None, evidence: str | None) -> float | None:
     return (
         None if event is None else _probability(target(event, "e", EVENT), load_evidence(evidence))

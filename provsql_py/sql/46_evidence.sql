@@ -30,7 +30,7 @@ COMMENT ON TYPE bridge_estimate IS 'The result of bridge_sampling.';
 
 CREATE FUNCTION bridge_sampling(
     ev event, n_proposal bigint DEFAULT NULL, max_iter bigint DEFAULT 100,
-    tolerance float8 DEFAULT 1e-6, proposal text DEFAULT 'warp3') RETURNS bridge_estimate
+    tolerance float8 DEFAULT 1e-6, proposal text DEFAULT NULL) RETURNS bridge_estimate
   STABLE CALLED ON NULL INPUT PARALLEL UNSAFE
   CALLS evidence.bridge_sampling
   COMMENT 'The log marginal likelihood by bridge sampling, with its standard error.';

@@ -5,7 +5,8 @@ import pytest
 from scipy import signal, special, stats
 
 from provsql_py import tape
-from provsql_py.comparison.bridge import PROPOSALS, Bridge
+from provsql_py.comparison.bridge import Bridge
+from provsql_py.comparison.proposals import PROPOSALS
 from provsql_py.errors import Declined
 from provsql_py.samplers.target import Target
 
@@ -63,9 +64,9 @@ def test_two_standard_errors_cover_the_truth(source):
     assert 0.9 < np.mean(np.abs(misses) < 2 * errors) < 0.995
 
 
-def test_the_default_proposal_is_the_best():
+def test_warping_and_correlations_lower_the_error():
     errors = [estimates(independent, each, 1000, 1000, runs=5)[1].mean() for each in PROPOSALS]
-    assert errors == sorted(errors)
+    assert errors[0] < errors[1] < errors[2]
 
 
 def test_the_estimate_is_the_fixed_point_of_meng_and_wong():

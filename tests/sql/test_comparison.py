@@ -88,7 +88,7 @@ def test_the_bridge_error_covers_the_truth_over_seeds(db):
     assert 0.7 < np.std(scores) < 1.35
 
 
-@pytest.mark.parametrize("proposal", ["warp3", "full", "diagonal"])
+@pytest.mark.parametrize("proposal", ["warp3", "full", "diagonal", "mixture"])
 def test_the_bridge_sums_over_groups_and_constants(db, proposal):
     groups = over("normal(normal(0, 2, 'mu[' || id % 2 || ']'), 1)")
     truth = stats.norm.logpdf(1) + sum(
@@ -234,3 +234,11 @@ def test_no_samples_forbids_the_estimators(db):
     for function in ("bridge_sampling", "check_evidence", "loo"):
         with db.raises("22000", "rv_mc_samples is 0"):
             db.one(f"SELECT {function}({TWO_IN_TEN})")
+
+
+def test_a_posterior_with_many_peaks(db):
+    """Each variable is seen through its square, so the posterior has 16 peaks."""
+    squares = [f"normal(0.3, 2, 'x[{n}]') ^ 2" for n in range(4)]
+    event = " & ".join(f"observe(normal({each} + 0 * {squares[0]}, 1), 6)" for each in squares)
+    one = integrate.quad(lambda x: stats.norm.pdf(x, 0.3, 2) * stats.norm.pdf(6, x * x), -6, 6)[0]
+    assert db.one(f"SELECT log_evidence({event})") == pytest.approx(4 * math.log(one), abs=0.05)
