@@ -47,9 +47,9 @@ SELECT proname, json_build_object(
       SELECT attname, format_type(atttypid, NULL), attnum FROM pg_attribute
       WHERE attrelid = (SELECT typrelid FROM pg_type WHERE oid = min(o.prorettype))) _
     HAVING count(*) > 1),
-  'json', (SELECT array_agg(key ORDER BY key) FROM input
+  'json', (SELECT array_agg(key ORDER BY key COLLATE "C") FROM input
            WHERE proname = o.proname AND 'jsonb' = ANY (types)),
-  'text', (SELECT array_agg(key ORDER BY key) FROM input
+  'text', (SELECT array_agg(key ORDER BY key COLLATE "C") FROM input
            WHERE proname = o.proname AND key !~ '^[0-9]'
              AND types <@ '{text,text[],regclass,regproc}'),
   'unnamed', max(pronargs) FILTER (

@@ -1,13 +1,23 @@
 """psycopg 3: our types as Python values, in text and in binary."""
 
+from decimal import Decimal
 from fractions import Fraction
+from numbers import Real
 from typing import Any
 
-from psycopg import AsyncConnection, BaseConnection, Connection, ProgrammingError, postgres
+from psycopg import (
+    AsyncConnection,
+    BaseConnection,
+    Connection,
+    DataError,
+    ProgrammingError,
+    postgres,
+)
 from psycopg.abc import AdaptContext, Buffer
 from psycopg.adapt import Dumper, Loader, PyFormat, RecursiveDumper
 from psycopg.pq import Format
 from psycopg.types import TypeInfo
+from psycopg.types.array import ListDumper
 from psycopg.types.composite import CompositeInfo, register_composite
 from psycopg.types.numeric import FloatDumper
 
@@ -57,6 +67,7 @@ def _register(connection: BaseConnection[Any], found: dict[str, Any]) -> None:
             info.register(connection)
             _register_value(connection, CLASSES[name], info.oid)
     connection.adapters.register_dumper(Fraction, _FractionDumper)
+    connection.adapters.register_dumper(list, _ListDumper)
     # By name, so that numpy is not imported.
     connection.adapters.register_dumper("numpy.ndarray", _ArrayDumper)
     connection.adapters.register_dumper("numpy.ndarray", _ArrayBinaryDumper)
@@ -104,6 +115,18 @@ class _FractionDumper(FloatDumper):
 
     def quote(self, obj: Any) -> Buffer:
         return super().quote(float(obj))
+
+
+class _ListDumper(ListDumper):
+    """Sends a list of several kinds of number, such as [1, 2.5], which psycopg refuses."""
+
+    def _find_list_element(self, items: list[Any], format: PyFormat) -> Any:
+        try:
+            return super()._find_list_element(items, format)
+        except DataError:
+            if all(isinstance(item, Real | Decimal | None) for item in items):
+                return 0.0
+            raise
 
 
 class _ArrayDumper(RecursiveDumper):

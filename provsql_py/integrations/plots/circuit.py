@@ -13,7 +13,14 @@ from provsql_py.integrations.plots.query import fetch, read
 MAX_GATES = 1000
 _STYLE = (
     *(f"-{part}fontname=Helvetica" for part in "GN"),
-    *("-Gfontsize=11", "-Gcolor=#8a8f98", "-Gfontcolor=#555b66", "-Gpad=0.2", "-Granksep=0.35"),
+    *(
+        "-Gfontsize=11",
+        "-Glabelloc=b",
+        "-Gcolor=#8a8f98",
+        "-Gfontcolor=#555b66",
+        "-Gpad=0.2",
+        "-Granksep=0.35",
+    ),
     *("-Nfontsize=12", "-Ncolor=#2a6fb0", "-Npenwidth=1.3", "-Ecolor=#555b66", "-Earrowsize=0.7"),
 )
 

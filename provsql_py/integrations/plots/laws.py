@@ -12,12 +12,16 @@ from provsql_py.integrations.plots.query import fetch
 Array = NDArray[np.float64]
 DRAWS = 40_000
 _MOST_STEMS = 60
+_NORMAL_FIFTH = 0.5067  # the standard normal's 60% quantile less its 40% quantile
 
 _QUERY = """
 SELECT provsql.posterior(x, ev)::text, s.lo, s.hi,
        ARRAY(SELECT provsql.rv_sample(x, %s, ev))
 FROM (SELECT %s::provsql.random_variable AS x, %s::provsql.event AS ev) _,
      provsql.support(x, ev) s
+"""
+_QUANTILES = """
+SELECT provsql.quantile(%s::provsql.random_variable, p, %s::provsql.event) FROM unnest(%s) p
 """
 _CDF = """
 SELECT provsql.cdf(%s::provsql.random_variable, edge)
@@ -29,7 +33,7 @@ class Law:
     """A random variable given an evidence."""
 
     def __init__(self, connection: psycopg.Connection[Any], x: str, evidence: str | None) -> None:
-        self._connection = connection
+        self._connection, self._given = connection, (x, evidence)
         [(self._closed, self.lo, self.hi, draws)] = fetch(connection, _QUERY, DRAWS, x, evidence)
         self.draws = np.array(draws)
         self.values, counts = np.unique(self.draws, return_counts=True)
@@ -42,11 +46,7 @@ class Law:
 
     def between(self, tail: float) -> tuple[float, float]:
         """The range that leaves out this much probability at each end."""
-        if self._closed:
-            query = "SELECT provsql.quantile(%s::provsql.random_variable, p) FROM unnest(%s) p"
-            (low,), (high,) = fetch(self._connection, query, self._closed, [tail, 1 - tail])
-        else:
-            low, high = np.quantile(self.draws, [tail, 1 - tail], method="inverted_cdf")
+        (low,), (high,) = fetch(self._connection, _QUANTILES, *self._given, [tail, 1 - tail])
         return low, high
 
     def density(self, edges: Array) -> Array:
@@ -61,11 +61,12 @@ class Law:
     def _smoothed(self, edges: Array, width: float, whole: bool) -> Array:
         """A Gaussian kernel estimate, reflected at the ends of the support.
 
-        The bandwidth is Silverman's rule, 0.9 · (IQR / 1.34) · n^(-1/5), counting distinct draws.
+        The bandwidth is 1.3 · σ · n^(-1/5), counting distinct draws. σ is that of the normal law
+        whose densest fifth is as wide as the draws', so that a narrow peak stays narrow.
         """
-        low, high = np.quantile(self.draws, [0.25, 0.75])
-        spread = min(self.draws.std(), (high - low) / 1.34)
-        bandwidth = 0.9 * spread * (DRAWS if whole else len(self.values)) ** -0.2
+        ordered, fifth = np.sort(self.draws), DRAWS // 5
+        spread = (ordered[fifth:] - ordered[:-fifth]).min() / _NORMAL_FIFTH
+        bandwidth = 1.3 * spread * (DRAWS if whole else len(self.values)) ** -0.2
         cells = min(max(bandwidth, whole) / width, len(edges)) or 1
         margin = int(4 * cells) + 1
         wider = edges[0] + width * np.arange(-margin, len(edges) + margin)

@@ -125,8 +125,10 @@ def _draw_masses(axes: Axes, curves: list[_Curve]) -> None:
             axes.plot(
                 prior.values + shift, prior.masses, "o", markersize=4, fillstyle="none", **shown
             )
-    axes.xaxis.set_major_locator(MaxNLocator(integer=bool((values % 1 == 0).all())))
-    axes.set_ylabel("probability")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=bool((values % 1 == 0).all()), min_n_ticks=1))
+    room = width * len(curves)
+    axes.set(xlim=(values[0] - room, values[-1] + room), ylabel="probability")
+    axes.margins(y=0.15 + 0.09 * len(curves))
 
 
 def _draw_densities(axes: Axes, curves: list[_Curve]) -> None:
@@ -146,7 +148,7 @@ def _draw_densities(axes: Axes, curves: list[_Curve]) -> None:
     for place, (density, colour) in enumerate(priors[: 1 if shared else None]):
         shown: Any = {"color": _GREY if shared else colour, "label": None if place else "prior"}
         axes.plot(middles, density, linestyle="--", linewidth=1.5, **shown)
-    axes.set(xlim=edges[[0, -1]], ylim=(0, top * (1.15 + 0.09 * len(curves))), ylabel="density")
+    axes.set(xlim=edges[[0, -1]], ylim=(0, top * (1.2 + 0.08 * len(curves))), ylabel="density")
     axes.set_yticks([])
 
 

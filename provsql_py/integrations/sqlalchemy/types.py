@@ -26,6 +26,14 @@ def _call(name: str, *arguments: object) -> Expression:
     return call(name, *arguments)
 
 
+class _Same(sa.BinaryExpression[bool]):
+    inherit_cache = True
+
+    def __bool__(self) -> bool:
+        """SQLAlchemy looks for columns in lists and sets, which asks for the truth of `a == b`."""
+        return hash(self.left) == hash(self.right)
+
+
 class _Comparator(UserDefinedType.Comparator[Any]):
     functions: ClassVar[Mapping[Any, str]] = {}
 
@@ -49,7 +57,8 @@ class _Comparator(UserDefinedType.Comparator[Any]):
 
     def same_as(self, other: object) -> Expression:
         """Whether two values are the same variable or event: a boolean, which an index can serve."""
-        return self.expr.bool_op("OPERATOR(provsql.*=)", precedence=5)(other)
+        same = self.expr.bool_op("OPERATOR(provsql.*=)", precedence=5)(other)
+        return _Same(same.left, same.right, same.operator, type_=same.type)
 
     def given(self, evidence: object) -> Expression:
         """SQL's `x | evidence`."""
@@ -165,6 +174,9 @@ class RandomVariableArray(sa.TypeDecorator[Any]):
 
     def __repr__(self) -> str:
         return "RandomVariableArray()"
+
+    def coerce_compared_value(self, op: Any, value: Any) -> Any:
+        return sa.Integer() if op is operators.getitem else self
 
     def column_expression(self, column: Any) -> Expression:
         return sa.type_coerce(sa.cast(column, postgresql.ARRAY(sa.Text)), self)
