@@ -86,10 +86,9 @@ def test_centring_does_not_change_the_integral(centred):
     effect = "student_t(5,1,gamma(9,6)@scale)@effect"
     model = model_of(f"observe(logistic({effect},1)#a.1,0.5,1)")
     lowered = lower(model, centred=centred)
-    truth = expectation(
-        stats.gamma(9, scale=1 / 6),
-        lambda s: expectation(stats.t(5, 1, s), lambda x: stats.logistic.pdf(0.5, x)),
-    )
+    x = np.linspace(-40, 40, 4001)
+    likelihood = stats.logistic.pdf(0.5, x) * 0.02
+    truth = expectation(stats.gamma(9, scale=1 / 6), lambda s: stats.t.pdf(x, 5, 1, s) @ likelihood)
     assert lowered.choices
     assert integral(lowered.target, 25, 1001) == pytest.approx(truth, rel=1e-6)
 

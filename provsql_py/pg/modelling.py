@@ -1,9 +1,11 @@
-"""Constructors of several correlated variables at once."""
+"""Log-density factors, and constructors of several correlated variables at once."""
 
+import math
 from collections.abc import Sequence
 
 from provsql_py import families
 from provsql_py.circuit import gates, identity
+from provsql_py.circuit.columns import number_text
 from provsql_py.circuit.gates import Gate, make
 from provsql_py.circuit.operations import NUMBER
 from provsql_py.circuit.writing import combine
@@ -13,6 +15,20 @@ from provsql_py.pg.values import dump, load
 from provsql_py.runtime import poll
 
 MOST_ENTRIES = 64
+
+
+def factor(log_weight: str) -> str:
+    """The density of an exponential variable at 0 is its rate.
+
+    A literal goes into the observation's weight instead, since its exponential may overflow.
+    """
+    number, tag = arguments.literal(log_weight, "log_weight"), identity.fresh()
+    if number is None:
+        return combine(f"observe(exponential(exp({log_weight})){tag},0)", log_weight)
+    if number == -math.inf:
+        return "zero()"
+    rate = number_text(math.exp(math.copysign(1, number)))
+    return f"observe(exponential({rate}){tag},0,{arguments.finite(abs(number), 'log_weight')})"
 
 
 def multivariate_normal(
@@ -43,7 +59,7 @@ def gaussian_process(
     size = _checked_size(len(places), "x")
     height, reach = load(amplitude, "amplitude", NUMBER), load(length, "length", NUMBER)
     for argument, gate in (("amplitude", height), ("length", reach)):
-        if gate.op == "value" and not 0 < gate.data < float("inf"):
+        if gate.op == "value" and not 0 < gate.data < math.inf:
             raise InvalidArgument(f"the argument {argument} must be positive, got {gate.data}")
     decay = make("pow", reach, gates.value(-2))
     matrix = [
