@@ -17,9 +17,12 @@ from provsql_py.circuit.gates import make, value
 from provsql_py.circuit.identity import Ids
 from provsql_py.circuit.reading import parse
 from provsql_py.discrete import gate_tables, translation
-from provsql_py.errors import Declined, ImpossibleEvidence, InferenceFailed
-from provsql_py.inference import finite
+from provsql_py.errors import Declined, ImpossibleEvidence
+from provsql_py.inference import elimination, finite
 from provsql_py.inference.questions import ask
+from provsql_py.inference.solution import Request
+from provsql_py.model.likelihood import Likelihood
+from provsql_py.model.parts import Model
 from provsql_py.runtime import Settings
 
 EXACT = Settings(rv_mc_samples=0)
@@ -143,6 +146,7 @@ def test_random_circuits_agree_with_enumeration(wide, seed):
             return
         question = ask([target], evidence, EXACT)
         assert question.posterior.log_evidence() == pytest.approx(math.log(weights.sum()), abs=1e-9)
+        assert {r.method for r in question.posterior.reports() if r.latents} <= {"elimination"}
         weights = weights / weights.sum()
         assert finite.mean(question, question.gates[0]) == pytest.approx(weights @ values)
         points, masses = finite.distribution(question, question.gates[0])
@@ -288,8 +292,9 @@ def test_a_guarded_function_is_used_only_inside_its_domain():
     ],
 )
 def test_the_route_says_why_it_declines(latent, reason):
-    with pytest.raises(InferenceFailed, match=f"elimination: [^;]*{reason}"):
-        ask([], parse(f"observe(cauchy({latent},1)#y,1)"), EXACT).posterior.log_evidence()
+    model = Model(Likelihood(parse(f"observe(cauchy({latent},1)#y,1)")).terms)
+    with pytest.raises(Declined, match=reason):
+        elimination.solve(model, Request(EXACT))
 
 
 def test_large_posteriors_that_displace_each_other_keep_their_answers():
