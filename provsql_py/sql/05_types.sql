@@ -1,6 +1,23 @@
 -- Values of both types are text (docs/architecture.md has the format), so they borrow text's I/O.
 -- The categories let them mix with numbers and booleans in CASE, COALESCE and UNION.
 
+-- A bare GREATEST or LEAST is grammar: it would pick one argument by the meaningless order that
+-- DISTINCT needs. Sorts use the sort support function, so the comparison function is left to indexes,
+-- arrays and these two, and can refuse a statement that spells them.
+CREATE FUNCTION _refuse_bare_extremes() RETURNS boolean
+  LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
+DECLARE
+  callers pg_catalog.text;
+BEGIN
+  GET DIAGNOSTICS callers = PG_CONTEXT;
+  IF pg_catalog.concat(pg_catalog.current_query(), ' ', callers) ~* '(?<![."])\m(greatest|least)\s*\(' THEN
+    RAISE datatype_mismatch USING
+      MESSAGE = 'a bare GREATEST or LEAST would pick one random variable, and they have no order',
+      HINT = 'Write provsql.greatest(...) or provsql.least(...).';
+  END IF;
+  RETURN true;
+END $$;
+
 DO $$
 DECLARE
   type text;
@@ -26,7 +43,8 @@ BEGIN
       CREATE CAST (%1$s AS bytea) WITHOUT FUNCTION;
       CREATE CAST (bytea AS %1$s) WITHOUT FUNCTION;
       CREATE FUNCTION _compare(%1$s, %1$s) RETURNS integer
-        LANGUAGE internal IMMUTABLE STRICT PARALLEL SAFE AS 'byteacmp';
+        LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE
+        RETURN CASE WHEN _refuse_bare_extremes() THEN byteacmp($1::bytea, $2::bytea) END;
       CREATE FUNCTION _hash(%1$s) RETURNS integer
         LANGUAGE internal IMMUTABLE STRICT PARALLEL SAFE AS 'hashvarlena';
     $sql$, type, category);
@@ -46,7 +64,7 @@ BEGIN
     EXECUTE format($sql$
       CREATE OPERATOR CLASS %1$s_ops DEFAULT FOR TYPE %1$s USING btree AS
         OPERATOR 1 *<, OPERATOR 2 *<=, OPERATOR 3 *=, OPERATOR 4 *>=, OPERATOR 5 *>,
-        FUNCTION 1 _compare(%1$s, %1$s);
+        FUNCTION 1 _compare(%1$s, %1$s), FUNCTION 2 bytea_sortsupport(internal);
       CREATE OPERATOR CLASS %1$s_ops DEFAULT FOR TYPE %1$s USING hash AS
         OPERATOR 1 *=, FUNCTION 1 _hash(%1$s);
     $sql$, type);

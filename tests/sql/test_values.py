@@ -98,6 +98,8 @@ def test_aggregates_work_over_windows(db):
         ("rv_sample(ln(normal(0, 1)), 100)", "22023", "ln"),
         ("1 WHERE normal(0, 1) > 0", "42804", r"(?s)&.*rewrite"),
         ("(normal(0, 1) > 0) AND true", "42804", "&"),
+        ("expected(GREATEST(normal(0, 1), 0))", "42804", r"provsql\.greatest"),
+        ("least (normal(0, 1, 'a'), normal(0, 1, 'b'))", "42804", r"provsql\.least"),
         ("expected(gen_random_uuid())", "42704", "names no gate"),
         ("expected(normal(0, 1), normal(0, 1)::uuid)", "22023", "must be of type event"),
     ],
@@ -156,6 +158,19 @@ def test_grouping_is_by_identity(db):
                   (SELECT count(*) FROM (SELECT normal(0, 1.0, 'a') UNION SELECT normal(0, 1, 'a')) u)
            FROM generate_series(1, 6) i"""
     ) == (6, 2, 1)
+
+
+def test_values_can_be_sorted_indexed_and_analysed(db):
+    db.execute(
+        """CREATE TEMP TABLE t AS SELECT normal(0, 1, 'x' || i % 50) x, dirichlet(ARRAY[1, 2]) shares
+           FROM generate_series(1, 200) i;
+           CREATE INDEX ON t (x); ANALYZE t"""
+    )
+    with db.transaction():
+        db.execute("SET LOCAL enable_seqscan = off")
+        assert db.one("SELECT count(*) FROM t WHERE x *= normal(0, 1, 'x7')") == 4
+    assert db.one("SELECT greatest(count(DISTINCT x), 1) FROM t") == 50
+    assert db.one("SELECT count(DISTINCT shares) FROM t") == 200
 
 
 def test_a_small_value_reads_as_what_it_is(db):
