@@ -27,7 +27,7 @@ _CELLS = 2**22
 
 def values(kind: str, event: Gate) -> dict[str, float]:
     """The `shapley` or `banzhaf` value of each row that an event mentions, by its token."""
-    (root,), variables = lower([event], keeps_certain=True)
+    (root,), variables = lower([event], to_explain=True)
     if any(len(variable.rows) > 1 for variable in variables):
         raise Unsupported("these values are defined for independent rows, not those of repair_key")
     formulas = Formulas(variables)

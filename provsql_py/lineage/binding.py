@@ -18,7 +18,7 @@ from provsql_py.lineage.formulas import Formulas
 from provsql_py.lineage.inputs import Variable
 from provsql_py.lineage.lowering import lower
 from provsql_py.lineage.probability import Solver
-from provsql_py.lineage.tallies import Array, Table
+from provsql_py.lineage.tables import Array, Table
 from provsql_py.lineage.unfolding import has_rows
 from provsql_py.runtime import Settings
 
@@ -106,13 +106,13 @@ def _summary(
         coin = laws.coin(gates.value(math.exp(min(true, false))), identity)
         return {first: coin if true < false else make("not", coin)}
     try:
-        values, weights = _table(solver, members)
+        values, weights, _ = _table(solver, members)
     except Declined:
         parts = solver.tallies.parts(members)
         if len(members) > 1 or first.op != "add" or len(parts) == 1:
             raise
         tables = (_table(solver, part) for part in parts)
-        terms = (_categorical(v[:, 0], w, f"{identity}.{n}") for n, (v, w) in enumerate(tables))
+        terms = (_categorical(v[:, 0], w, f"{identity}.{n}") for n, (v, w, _) in enumerate(tables))
         return {first: make("add", *terms)}
     summaries = {}
     if evidence and evidence in members:

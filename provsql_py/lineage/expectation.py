@@ -89,7 +89,7 @@ class Expectation:
                 total = make("add", *map(self._with_mean, terms))
                 return self._average(total, count) / math.exp(self._log_given)
         both = self._only_rows(make("mixture", make("times", condition, self._given), gate, NOUGHT))
-        values, weights = self._solver.attempt(lambda: tallies.joint([both]), both)
+        values, weights, _ = self._solver.attempt(lambda: tallies.joint([both]), both)
         return float(weights @ values[:, 0]) / math.exp(self._log_given)
 
     def _is_row(self, term: Gate) -> bool:
@@ -118,7 +118,7 @@ class Expectation:
         chances, sums = np.ones(1), np.zeros(1)
         for part in tallies.parts([total, self._only_rows(count)]):
             poll()
-            values, weights = self._solver.attempt(
+            values, weights, _ = self._solver.attempt(
                 lambda p=part: tallies.joint(p), make("add", *part)
             )  # type: ignore[misc]
             if (values[:, 1] % 1).any() or not 0 <= values[:, 1].min() <= values[:, 1].max() < 1e7:

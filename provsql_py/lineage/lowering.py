@@ -29,12 +29,15 @@ class _Plain(NamedTuple):
     required: Gate = ONE
 
 
-def lower(roots: Sequence[Gate], keeps_certain: bool = False) -> tuple[list[Gate], list[Variable]]:
-    """Plain gates for the roots, and the variables of their inputs."""
-    circuit = Unfolded(roots)
+def lower(roots: Sequence[Gate], to_explain: bool = False) -> tuple[list[Gate], list[Variable]]:
+    """Plain gates for the roots, and the variables of their inputs.
+
+    `to_explain` keeps the rows that are certain, and spells out all paths of a recursion.
+    """
+    circuit = Unfolded(roots, may_search=not to_explain)
     variables = circuit.variables()
     plain: dict[Gate, _Plain] = {}
-    for variable in () if keeps_certain else variables:
+    for variable in () if to_explain else variables:
         for row, probability in variable.rows.items():
             if probability in (0, 1):
                 plain[row] = _Plain(ONE if probability else ZERO)
@@ -67,6 +70,8 @@ def _lowered(gate: Gate, args: list[_Plain]) -> _Plain:
         return _Plain(make("times", values[0], make("not", values[1])))
     if op == "not":
         return _Plain(make("times", args[0].defined, make("not", values[0])), args[0].defined)
+    if op == "search":
+        return _Plain(gates.rebuild(gate, values))
     if op == "defined":
         return _Plain(args[0].defined)
     if op == "when":

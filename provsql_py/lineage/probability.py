@@ -19,7 +19,8 @@ from provsql_py.lineage import junction, odds, sampling
 from provsql_py.lineage.decomposition import Step, simple_step, split
 from provsql_py.lineage.formulas import Formulas
 from provsql_py.lineage.odds import Odds
-from provsql_py.lineage.tallies import NEGLIGIBLE, Tallies
+from provsql_py.lineage.tables import NEGLIGIBLE
+from provsql_py.lineage.tallies import Tallies
 
 # From the cheapest. A report names the last that was needed.
 METHODS = ("read_once", "convolution", "decomposition", "junction_tree", "karp_luby", "monte_carlo")
@@ -96,10 +97,10 @@ class Solver:
         if not self.formulas.is_numeric(gate) and self.formulas.variables(gate):
             self.formulas.spend(30)
             return split(self.formulas, gate)
-        values, weights = self.tallies.joint([gate])
+        values, weights, lossy = self.tallies.joint([gate])
         sampling.refuse_unknown(values)
         true, false = (float(weights[values[:, 0] == side].sum()) for side in (1, 0))
-        return Odds.of(true, false, 1e10 * NEGLIGIBLE * self.tallies.lossy)
+        return Odds.of(true, false, 1e10 * NEGLIGIBLE * lossy)
 
     def _hard(self, gate: Gate) -> Odds:
         def decompose(effort: int) -> Callable[[], Odds]:
@@ -114,6 +115,9 @@ class Solver:
                 ("junction_tree", lambda: junction.odds(self.formulas, gate, entries)),
                 ("decomposition", decompose(_SECOND_EFFORT)),
             ]
+        elif self.formulas.variables(gate) and any(g.op == "search" for g in walk([gate])):
+            attempts = []
+            self.reasons["the graph of a recursive query is too entangled to eliminate"] = None
         for method, attempt in attempts:
             try:
                 result = attempt()

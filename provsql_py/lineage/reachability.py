@@ -7,6 +7,9 @@ first (Markowitz 1957). Going round a loop never helps, so loops are dropped.
 
 import heapq
 from functools import lru_cache
+from typing import Any
+
+import numpy as np
 
 from provsql_py.circuit import gates
 from provsql_py.circuit.gates import Gate
@@ -15,12 +18,54 @@ from provsql_py.errors import LimitExceeded, MalformedValue
 from provsql_py.runtime import poll
 
 MAX_EDGES = 1_000_000
+_WORTH_ELIMINATING = 3_000
 _START = 0.0
 Edges = dict[float, Gate]
 
 
-def derivations(derived: Gate) -> tuple[Gate, bool]:
-    """The sum over all paths without loops, and whether there are any loops."""
+class _Search:
+    """Whether a path leads from node 0 to node 1, in many worlds at once."""
+
+    def __init__(self, sources: list[int], heads: list[int]) -> None:
+        self._sources = np.array(sources)
+        self._heads, self._starts = np.unique(heads, return_index=True)
+
+    def __call__(self, *edges: Any) -> Any:
+        """`edges` are 1 where they exist, in order of their heads."""
+        arrays = np.broadcast_arrays(*edges)
+        exists = np.packbits(np.reshape(arrays, (len(arrays), -1)) == 1, axis=1)
+        reached = np.zeros(
+            (max(self._sources.max(), self._heads.max()) + 1, exists.shape[1]), np.uint8
+        )
+        reached[0] = 255
+        while True:
+            poll()
+            arrived = np.bitwise_or.reduceat(reached[self._sources] & exists, self._starts)
+            if np.array_equal(arrived, reached[self._heads]):
+                return (
+                    np.unpackbits(reached[1], count=arrays[0].size).reshape(arrays[0].shape) * 1.0
+                )
+            reached[self._heads] = arrived
+
+
+def _searched(into: dict[float, Edges], target: float) -> Gate:
+    """The same event as one gate, which can only be simulated."""
+    numbers = {node: n for n, node in enumerate(dict.fromkeys([_START, target, *into]))}
+    edges = [
+        (numbers[node], numbers[source], event)
+        for node in into
+        for source, event in into[node].items()
+    ]
+    heads, sources, events = zip(*sorted(edges, key=lambda edge: edge[0]), strict=True)
+    search = gates.intern("search", events, _Search(list(sources), list(heads)))
+    return gates.make("gt", search, gates.NOUGHT)
+
+
+def derivations(derived: Gate, may_search: bool) -> tuple[Gate, bool]:
+    """The sum over all paths without loops, and whether there are any loops.
+
+    With `may_search`, what is left of a graph that gets dense becomes a `search` gate.
+    """
     rules, target = derived.args[0], _number(derived.args[1])
     graph = _graph(rules)
     into: dict[float, Edges] = {}
@@ -47,7 +92,10 @@ def derivations(derived: Gate) -> tuple[Gate, bool]:
         cost, _, node = entry = heapq.heappop(heap)
         if node not in into or entry != rank(node):
             continue
-        if (made := made + cost) > MAX_EDGES:
+        made += cost
+        if may_search and cost > 1 and made > _WORTH_ELIMINATING + 2 * len(merges):
+            return _searched(into, target), True
+        if made > MAX_EDGES:
             raise LimitExceeded(
                 f"the paths to a row of a recursive query take more than {MAX_EDGES:,} gates"
             )

@@ -5,39 +5,25 @@ Han and Olteanu 2012).
 """
 
 from collections.abc import Generator, Sequence
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from provsql_py.circuit import gates
 from provsql_py.circuit.gates import Gate
-from provsql_py.errors import Declined
-from provsql_py.lineage.formulas import NEUTRAL, Formulas, apply, fold
+from provsql_py.lineage.formulas import NEUTRAL, Formulas, fold
+from provsql_py.lineage.inputs import Variable
+from provsql_py.lineage.tables import Array, Table, convolved, merged
 
-Array = NDArray[np.float64]
-NEGLIGIBLE = 1e-300
-_MAX_PAIRS = 4_000_000
 _MAX_COLUMNS = 32
-_DENSE_PAIRS = 10_000
-
-
-class Table(NamedTuple):
-    """A row of `values` for each outcome, with its probability. An event is 1 or 0."""
-
-    values: Array
-    weights: Array
-
-
+_FEW_VARIABLES = 5
 Task = Generator[tuple[Gate, ...], Table, Table]
 
 
 class Tallies:
-    """`lossy` is whether any outcome was dropped for being too unlikely for a double."""
+    """Joint laws of gates over the same variables, with one cache."""
 
     def __init__(self, formulas: Formulas) -> None:
         self.formulas = formulas
-        self.lossy = False
         self._tables: dict[tuple[Gate, ...], Table] = {}
 
     def joint(self, roots: Sequence[Gate]) -> Table:
@@ -77,6 +63,11 @@ class Tallies:
         columns = [root for root in dict.fromkeys(roots) if formulas.variables(root)]
         if not columns:
             return Table(np.array([formulas.evaluate(roots, {})], float), np.ones(1))
+        variables = frozenset[int]().union(*map(formulas.variables, columns))
+        if len(variables) <= _FEW_VARIABLES:
+            choices = [formulas.choices[variable] for variable in sorted(variables)]
+            if sum(len(choice.rows) for choice in choices) <= 2 * _FEW_VARIABLES:
+                return self._enumerated(roots, choices)
         while len(parts := self.parts(columns)) == 1 or not self._all_vary(parts):
             opened = [
                 arg
@@ -89,9 +80,10 @@ class Tallies:
                 tables = []
                 for _, weight, case in formulas.cases(roots, formulas.busiest(items)):
                     if weight:
-                        values, weights = yield tuple(case)
-                        tables.append(Table(values, weights * weight))
-                return self._merged(tables)
+                        table = yield tuple(case)
+                        tables.append(table._replace(weights=table.weights * weight))
+                        formulas.spend(30 + table.values.size // 8)
+                return merged(tables)
             columns = deeper
         tables = []
         for part in parts:
@@ -99,11 +91,12 @@ class Tallies:
         ops = [gates.intern(gate.op if gate.op in NEUTRAL else "add", ()) for gate in columns]
         while len(tables) > 1:
             pairs = zip(tables[::2], tables[1::2], strict=False)
-            tables = [self._convolved(ops, *pair) for pair in pairs] + tables[len(tables) & ~1 :]
-        values, weights = tables[0]
-        results = formulas.evaluate(roots, dict(zip(columns, values.T, strict=True)))
-        *results, weights = np.broadcast_arrays(*results, weights)
-        return self._merged([Table(np.stack(results, axis=1), weights)])
+            tables = [convolved(ops, *pair, formulas.spend) for pair in pairs] + tables[
+                len(tables) & ~1 :
+            ]
+        values, weights, lossy = tables[0]
+        table = self._evaluated(roots, dict(zip(columns, values.T, strict=True)), weights)
+        return table._replace(lossy=lossy)
 
     def _all_vary(self, parts: list[tuple[Gate, ...]]) -> bool:
         """Whether splitting gains anything: a literal term is a part of its own."""
@@ -117,83 +110,23 @@ class Tallies:
             or (gate.op not in NEUTRAL and gate.op != "input")
         )
 
-    def _merged(self, tables: Sequence[Table]) -> Table:
-        values, weights = (np.concatenate(side) for side in zip(*tables, strict=True))
-        self.formulas.spend(30 + values.size // 8)
-        order = np.lexsort(values.T)
-        values = values[order]
-        firsts = np.flatnonzero(np.append(True, (values[1:] != values[:-1]).any(axis=1)))
-        weights = np.add.reduceat(weights[order], firsts)
-        kept = weights > NEGLIGIBLE
-        self.lossy |= not kept.all()
-        return Table(values[firsts[kept]], weights[kept])
+    def _enumerated(self, roots: Sequence[Gate], choices: Sequence[Variable]) -> Table:
+        """All worlds of a few variables at once."""
+        states = np.indices([len(choice.rows) + 1 for choice in choices]).reshape(len(choices), -1)
+        rows, weights = {}, np.ones(states.shape[1])
+        for choice, state in zip(choices, states, strict=True):
+            rows.update((row, (state == n) * 1.0) for n, row in enumerate(choice.rows, 1))
+            weights = weights * np.array([choice.none, *choice.rows.values()])[state]
+        table = self._evaluated(roots, rows, weights)
+        self.formulas.spend(5 * len(rows))  # which now has every gate
+        return table
 
-    def _convolved(self, ops: Sequence[Gate], first: Table, second: Table) -> Table:
-        pairs = len(first.weights) * len(second.weights)
-        if pairs > _DENSE_PAIRS and (dense := self._on_lattice(ops, first, second)):
-            return dense
-        if pairs > _MAX_PAIRS:
-            raise Declined("an aggregate takes too many values")
-        columns = [
-            apply(op, (left[:, None], right[None, :])).ravel()
-            for op, left, right in zip(ops, first.values.T, second.values.T, strict=True)
-        ]
-        weights = np.outer(first.weights, second.weights).ravel()
-        return self._merged([Table(np.stack(columns, axis=1), weights)])
-
-    def _on_lattice(self, ops: Sequence[Gate], first: Table, second: Table) -> Table | None:
-        """A sum of whole numbers, or of hundredths, is a product of polynomials."""
-        sums = [place for place, op in enumerate(ops) if op.op == "add"]
-        if not sums:
-            return None
-        column = max(sums, key=lambda place: np.ptp(first.values[:, place]))
-        numbers = np.append(first.values[:, column], second.values[:, column])
-        scale = next((s for s in (1, 10, 100) if (np.rint(numbers * s) / s == numbers).all()), 0)
-        if not scale or not np.ptp(numbers) * scale < _MAX_PAIRS:
-            return None
-        lefts, rights = (_polynomials(table, column, scale) for table in (first, second))
-        work = sum(len(left[2]) * len(right[2]) // 2000 + 50 for left in lefts for right in rights)
-        if work > len(first.weights) * len(second.weights):
-            return None
-        self.formulas.spend(work)
-        tables = []
-        for left_row, left_low, left in lefts:
-            for right_row, right_low, right in rights:
-                weights = self._product(left, right)
-                row = [apply(op, pair) for op, *pair in zip(ops, left_row, right_row, strict=True)]
-                places = np.flatnonzero(weights)
-                values = np.tile(np.array(row, float), (len(places), 1))
-                values[:, column] = (left_low + right_low + places) / scale
-                tables.append(Table(values, weights[places]))
-        self.lossy |= first.weights.min() * second.weights.min() < NEGLIGIBLE
-        return self._merged(tables)
-
-    def _product(self, left: Array, right: Array) -> Array:
-        """Direct, because a Fourier transform would lose the tails; in slices, to obey a cancel."""
-        product, size = np.zeros(len(left) + len(right) - 1), max(1, 20_000_000 // len(right))
-        for start in range(0, len(left), size):
-            self.formulas.spend(0)
-            part = np.convolve(left[start : start + size], right)
-            product[start : start + len(part)] += part
-        return product
+    def _evaluated(self, roots: Sequence[Gate], known: dict[Gate, Array], weights: Array) -> Table:
+        *results, weights = np.broadcast_arrays(*self.formulas.evaluate(roots, known), weights)
+        return merged([Table(np.stack(results, axis=1)[weights > 0], weights[weights > 0])])
 
 
 def _partial(column: Gate, items: list[Gate]) -> Gate:
     if column.op in NEUTRAL:
         return fold(column, items)
     return items[0] if items else gates.NOUGHT
-
-
-def _polynomials(table: Table, column: int, scale: int) -> list[tuple[Array, float, Array]]:
-    """For each setting of the other columns: a row with it, the lowest step, and dense weights."""
-    others = table.values.copy()
-    others[:, column] = 0
-    rows, groups = np.unique(others, axis=0, return_inverse=True)
-    steps = np.rint(table.values[:, column] * scale)
-    result = []
-    for number, row in enumerate(rows):
-        members = groups.ravel() == number
-        low = steps[members].min()
-        dense = np.bincount((steps[members] - low).astype(int), table.weights[members])
-        result.append((row, low, dense.astype(float)))
-    return result

@@ -25,7 +25,8 @@ class Unfolded:
     A gate in `meanings` has that one child, and stands for it.
     """
 
-    def __init__(self, roots: Sequence[Gate]) -> None:
+    def __init__(self, roots: Sequence[Gate], may_search: bool = False) -> None:
+        self._may_search = may_search
         self.meanings: dict[Gate, Gate] = {}
         self.has_loops = False
         self._probabilities: dict[Gate, float] = {}
@@ -45,7 +46,7 @@ class Unfolded:
         elif gate.op == "plate":
             meaning = gates.intern(gate.data.op, tuple(_rows(gate)))
         elif gate.op == "derived":
-            meaning, loops = reachability.derivations(gate)
+            meaning, loops = reachability.derivations(gate, self._may_search)
             self.has_loops |= loops
         elif gate.op in ("premise", "rule"):
             raise MalformedValue(f"{gate.op} has a meaning only inside a recursive query")

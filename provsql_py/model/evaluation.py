@@ -49,6 +49,8 @@ def compute(gate: Gate, args: Sequence[Any]) -> Any:
         return np.stack(np.broadcast_arrays(*args), axis=-1)
     if op == "computed":
         return gate.data(*map(np.atleast_2d, args))[:, None, :]
+    if op == "search":  # of a graph whose edges are events: see lineage/reachability.py
+        return gate.data(*args)
     if op == "element":
         return _element(np.asarray(args[0]), np.asarray(args[1]))
     if op in ("named", "fitted"):

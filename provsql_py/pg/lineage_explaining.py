@@ -33,7 +33,8 @@ def _look_up(mapping: str, sql_type: str, tokens: list[str]) -> dict[str, Any]:
 def in_semiring(name: str) -> Callable[[str, str], Any]:
     def evaluate(text: str, mapping: str) -> Any:
         look_up = partial(_look_up, mapping, semirings.SEMIRINGS[name].sql_type)
-        return semirings.evaluate(name, load(text, "token", EVENT), look_up)
+        result = semirings.evaluate(name, load(text, "token", EVENT), look_up)
+        return spi.legible()(result) if name == "formula" else result
 
     return evaluate
 

@@ -15,7 +15,11 @@ SELECT pg_catalog.array_agg(proname::pg_catalog.text)
 FROM pg_catalog.pg_aggregate JOIN pg_catalog.pg_proc ON oid = aggfnoid"""
 _TYPE = """
 SELECT pg_catalog.format(CASE nspname WHEN 'pg_catalog' THEN '%s.%s' ELSE '%I.%I' END, nspname, typname)
-FROM pg_catalog.pg_type t JOIN pg_catalog.pg_namespace n ON n.oid = typnamespace WHERE t.oid = $1"""
+FROM pg_catalog.pg_type t JOIN pg_catalog.pg_namespace n ON n.oid = typnamespace
+WHERE t.oid = (SELECT coalesce(nullif(typbasetype, 0), oid) FROM pg_catalog.pg_type WHERE oid = $1)"""
+_COMMENT = """
+SELECT pg_catalog.col_description(attrelid, attnum) FROM pg_catalog.pg_attribute
+WHERE attrelid = $1::pg_catalog.regclass AND attname = 'provsql'"""
 # A relation accounts for what it reads if create_view made it, or if it is a tracked table.
 _HIDDEN = """
 WITH RECURSIVE tracked (relation) AS NOT MATERIALIZED (
@@ -68,6 +72,9 @@ class _Catalog:
         except plpy.SPIError:
             return False
         return True
+
+    def is_computed(self, relation: str) -> bool:
+        return bool(spi.value(_COMMENT, ("text",), relation) == "Computed by create_table.")
 
     def hidden_table(self, relation: str) -> str | None:
         return spi.value(_HIDDEN, ("text",), relation)  # type: ignore[no-any-return]

@@ -2,6 +2,7 @@
 --
 -- A row's token is its table's prefix followed by random bits, so a new row needs no entry here
 -- until it has a probability. Whoever holds a token may read its probability; nobody can list them.
+-- Functions turn off sequential scans, since a plan made for a small table would outlive its growth.
 
 CREATE TABLE tracked_table (
   prefix text COLLATE "C" PRIMARY KEY,
@@ -74,7 +75,7 @@ END $$;
 -- Declares an input, and gives it a probability unless that is NULL.
 CREATE FUNCTION _write_input(written uuid, chance float8) RETURNS void
   LANGUAGE plpgsql VOLATILE PARALLEL UNSAFE
-  SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+  SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
   tracked provsql.tracked_table;
   stored provsql.input;
@@ -120,7 +121,7 @@ BEGIN
       RAISE object_not_in_prerequisite_state USING
         MESSAGE = format('set_prob: the probability of token %s is already set, to %s',
                          written, stored.probability),
-        HINT = 'Give the row a new token: UPDATE … SET provsql = replace_input(provsql, p).';
+        HINT = 'Give the row a new token: UPDATE ... SET provsql = replace_input(provsql, p).';
     END IF;
   -- Readers check the whole block; here, only as much as keeps a large block linear.
   ELSIF stored.block IS NOT NULL THEN
@@ -137,7 +138,7 @@ END $$;
 -- Puts tokens with the same number into one new block.
 CREATE FUNCTION _exclude(tokens uuid[], numbers bigint[]) RETURNS void
   LANGUAGE plpgsql VOLATILE STRICT PARALLEL UNSAFE
-  SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+  SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
   salt text := left(gen_random_uuid()::text, 24);
   blocks uuid[] := ARRAY(SELECT (salt || lpad(to_hex(number), 12, '0'))::uuid FROM unnest(numbers) number);
@@ -151,6 +152,10 @@ BEGIN
       MESSAGE = 'repair_key: some rows are computed from others, or are not yours to change',
       HINT = 'It takes rows that add_provenance gave tokens, and the UPDATE privilege on them.';
   END IF;
+  -- A snapshot may hide another writer's rows of the same key. This makes that a serialization failure.
+  UPDATE provsql.tracked_table t SET owner = t.owner
+  WHERE t.prefix IN (SELECT left(token::text, 8) FROM unnest(tokens) token)
+    AND t.xmin <> pg_current_xact_id()::xid;
   INSERT INTO provsql.input (token, block)
   SELECT * FROM unnest(tokens, blocks) ON CONFLICT DO NOTHING;
   UPDATE provsql.input i SET block = given.block FROM unnest(tokens, blocks) given (token, block)
@@ -231,7 +236,7 @@ BEGIN
   ELSIF known.blocks IS NOT NULL THEN
     RAISE feature_not_supported USING
       MESSAGE = 'replace_input: the row excludes others, whose probabilities go with its own',
-      HINT = 'UPDATE … SET provsql = DEFAULT for all rows of its key, then repair_key and set_prob.';
+      HINT = 'UPDATE ... SET provsql = DEFAULT for all rows of its key, then repair_key and set_prob.';
   END IF;
   PERFORM provsql.set_prob(successor, p);
   RETURN successor;

@@ -5,7 +5,7 @@ CREATE FUNCTION provenance() RETURNS event
 BEGIN
   RAISE feature_not_supported USING
     MESSAGE = 'provenance() has a meaning only in a query that went through rewrite()',
-    HINT = 'Use SELECT rewrite($q$ … $q$) \gexec, query(), create_view() or create_table(). '
+    HINT = 'Use SELECT rewrite($q$ ... $q$) \gexec, query(), create_view() or create_table(). '
            'A single row''s event is its column provsql.';
 END $$;
 COMMENT ON FUNCTION provenance IS 'In a rewritten query, the event that the row is in the answer.';
@@ -63,6 +63,8 @@ BEGIN
   EXECUTE pg_catalog.format(
     'CREATE TABLE %s AS %s', provsql._quote_name(name), provsql._rewrite_to_store(sql, 'table'));
   PERFORM provsql.add_provenance(provsql._quote_name(name)::pg_catalog.regclass);
+  EXECUTE pg_catalog.format(
+    'COMMENT ON COLUMN %s.provsql IS %L', provsql._quote_name(name), 'Computed by create_table.');
 END $$;
 COMMENT ON FUNCTION create_table IS 'Stores the answers of a rewritten query in a table, which is tracked in turn.';
 
@@ -120,9 +122,16 @@ CREATE FUNCTION _among(x random_variable, choices random_variable[], truth boole
 CREATE FUNCTION _nullable(x random_variable) RETURNS text
   LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN coalesce(x::text, 'when(zero(),0)');
 
+-- The event that x is not NULL. Only `when` makes that uncertain, and a token may hide one.
+CREATE FUNCTION _defined(x random_variable) RETURNS text
+  LANGUAGE sql IMMUTABLE PARALLEL SAFE
+  RETURN CASE WHEN x IS NULL THEN 'zero()'
+              WHEN x::text ~ 'when\(|-[0-9a-f]{4}-' THEN 'defined(' || x::text || ')' ELSE 'one()' END;
+
 CREATE FUNCTION _coalesce(x random_variable, y random_variable) RETURNS random_variable
   LANGUAGE sql IMMUTABLE PARALLEL SAFE
-  RETURN coalesce(('mixture(defined(' || x::text || '),' || x::text || ',' || y::text || ')')::random_variable, x, y);
+  RETURN CASE WHEN y IS NULL OR _defined(x) IN ('one()', 'zero()') THEN coalesce(x, y)
+              ELSE ('mixture(' || _defined(x) || ',' || x::text || ',' || y::text || ')')::random_variable END;
 
 -- The event of a row that an outer join pads.
 CREATE FUNCTION _alone(kept text, no_partner text) RETURNS text

@@ -188,6 +188,32 @@ def test_the_complement_of_an_event_that_every_draw_meets_is_refused(rows):
         log_probability(f"not({text})", Settings())
 
 
+def reaches_in_complete_graph(rows, size, chance):
+    """That node 1 reaches node 2, and its probability by the recurrence of Gilbert (1959)."""
+    pairs = list(itertools.permutations(range(1, size + 1), 2))
+    edges = zip(pairs, rows.add([chance] * len(pairs)), strict=True)
+    rules = ",".join(f"rule({b},join(premise({a}),{event(token)}))" for (a, b), token in edges)
+    spans = {}  # that a given node reaches all of n nodes
+
+    def exactly(reached, among):
+        stays = (1 - chance) ** (reached * (among - reached))
+        return math.comb(among - 1, reached - 1) * spans[reached] * stays
+
+    for among in range(1, size + 1):
+        spans[among] = 1 - sum(exactly(reached, among) for reached in range(1, among))
+    truth = sum(exactly(reached, size) * (reached - 1) / (size - 1) for reached in spans)
+    return f"derived(union(rule(1,one()),{rules}),2)", truth
+
+
+def test_reachability_is_exact_in_a_small_graph_and_simulated_in_a_dense_one(rows):
+    text, truth = reaches_in_complete_graph(rows, 5, 0.3)
+    assert math.exp(log_probability(text)) == pytest.approx(truth, rel=1e-12)
+    text, truth = reaches_in_complete_graph(rows, 30, 0.05)
+    found = report(text, Settings())
+    assert (found.method, "entangled" in found.reason) == ("monte_carlo", True)
+    assert abs(found.log_evidence - math.log(truth)) < 4 * found.log_evidence_se < 0.1
+
+
 def aggregate(name, tokens, values):
     terms = (f"when({event(token)},{value})" for token, value in zip(tokens, values, strict=True))
     return f"{name}_of({','.join(terms)})"
@@ -207,6 +233,14 @@ def test_the_mean_of_an_average_needs_no_law_of_the_sum(rows):
     assert answers.mean(average, gates.ONE, EXACT, NO_VARIABLES) == pytest.approx(
         values.mean(), rel=1e-12
     )
+
+
+@pytest.mark.parametrize(("name", "order"), [("max", -1), ("min", 1)])
+def test_an_extreme_is_the_first_row_in_order_that_exists(rows, name, order):
+    values = np.random.default_rng(0).integers(300, size=600) / 7
+    extreme = parse(aggregate(name, rows.add([0.01] * 600), values))
+    truth = np.average(np.sort(values)[::order], weights=0.99 ** np.arange(600))
+    assert answers.mean(extreme, gates.ONE, EXACT, NO_VARIABLES) == pytest.approx(truth, rel=1e-12)
 
 
 def test_decimals_add_up_as_they_do_in_sql(rows):

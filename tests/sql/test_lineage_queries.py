@@ -190,6 +190,20 @@ def test_aggregates_are_random_variables_with_exact_laws(ask):
     ]
 
 
+def test_an_aggregate_of_aggregates_skips_those_that_are_null(ask):
+    oldest = "(SELECT max(age) FROM person WHERE id = n)"
+    assert ask(
+        f"SELECT expected(sum({oldest})), expected(CAST(count({oldest}) AS float8)) "
+        "FROM generate_series(1, 2) n"
+    ) == [approx((0.5 * 30 + 0.2 * 40, 0.7))]
+
+
+def test_an_aggregate_can_be_the_evidence(ask):
+    assert ask("SELECT expected(sum(age) | (count(*) = 1)) FROM person WHERE city = 'Oslo'") == [
+        (approx((0.4 * 30 + 0.1 * 40) / 0.5),)
+    ]
+
+
 @pytest.mark.parametrize(
     ("condition", "first", "second"),
     [

@@ -114,7 +114,7 @@ def rewrite(call: Call, context: "Context") -> str:
         condition = "" if test.false else test.sql
     if factors and call.name in OBSERVING:
         raise observing()
-    if not factors or mentions_provenance(call.arguments):
+    if mentions_provenance(call.arguments) or not (factors or _skips_uncertain_nulls(call, rows)):
         return ordinary(call, context)
     if call.name not in (*_SUPPORTED, "or_agg"):
         raise refusal(f"the aggregate {call.name}", f"These are: {', '.join(_SUPPORTED)}, or_agg.")
@@ -124,13 +124,24 @@ def rewrite(call: Call, context: "Context") -> str:
     return standing_in(cast(_uncertain(call, rows, factors, condition), kind), cast("NULL", kind))
 
 
+def _skips_uncertain_nulls(call: Call, rows: "Context") -> bool:
+    """Whether the argument may be an aggregate of uncertain rows, which is NULL in some worlds."""
+    if call.name not in _SUPPORTED or words(call.arguments) in (["*"], []):
+        return False
+    argument = rows.value(_argument(call))
+    return rows.scope.statement.has_aggregates and rows.scope.is_random(argument)
+
+
+def _argument(call: Call) -> Pieces:
+    start = find(call.arguments[:1], "distinct", "all") is not None
+    return call.arguments[start : find(call.arguments, "order")]
+
+
 def _uncertain(call: Call, rows: "Context", factors: Sequence[Factor], condition: str) -> str:
     if words(call.arguments) == ["*"]:
         return events.count_of(factors, condition)
     distinct = starts(call.arguments, "distinct")
-    pieces = call.arguments[
-        distinct or starts(call.arguments, "all") : find(call.arguments, "order")
-    ]
+    pieces = _argument(call)
     argument = f"({rows.value(pieces)})"
     (kind,) = rows.scope.types(argument)
     present = f"pg_catalog.num_nonnulls({argument}) OPERATOR(pg_catalog.=) 1"

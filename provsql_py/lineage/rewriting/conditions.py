@@ -158,7 +158,7 @@ def _is_test(pieces: Pieces, context: "Context") -> Truth | None:
         sql = context.value(operand)
         if not (context.scope.statement.has_aggregates and context.scope.is_random(sql)):
             return Truth(f"({sql} {spell(pieces[-2 - negated :])})")
-        event = absent(events.gate("defined", f"provsql._nullable({sql})"))
+        event = absent(f"provsql._defined({sql})")
     elif not (tested := truth(operand, context)).false:
         return Truth(f"({tested.sql} {spell(pieces[-2 - negated :])})")
     elif test in ("true", "false"):

@@ -147,7 +147,7 @@ class Context:
 
     def _needless_cast(self, pieces: Pieces, operand: str) -> int:
         """The length of a cast of an aggregate to a real type, which it has already."""
-        if not (starts(pieces, "::") and pieces[1:] and pieces[1].word in _REAL_TYPES):
+        if not (starts(pieces, "::") and pieces[1:] and pieces[1].name in _REAL_TYPES):
             return 0
         if starts(pieces[2:], "(") or not self.scope.statement.has_aggregates:
             return 0

@@ -21,6 +21,9 @@ class Catalog(Protocol):
     def is_valid(self, sql: str) -> bool:
         """Whether PostgreSQL accepts a query."""
 
+    def is_computed(self, relation: str) -> bool:
+        """Whether `create_table` made a table."""
+
     def hidden_table(self, relation: str) -> str | None:
         """A tracked table that this one reads without accounting for its rows."""
 

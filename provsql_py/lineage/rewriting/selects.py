@@ -43,8 +43,9 @@ def select(node: Select, source: Source, order: Pieces, scope: Scope, nested: bo
     if is_grouped:
         rest += _clause("GROUP BY", rows.listed(node.group))
         merged = []
-        if source.factors and keys:
+        if keys and (source.factors or scope.statement.has_aggregates):
             _check_keys("GROUP BY", [_key(key, items, source) for key in keys], rows)
+        if keys and source.factors:
             merged = [_merged(source.factors, nested, has_aggregates)]
         context, having = _having(node.having, replace(context, factors=merged))
         rest += _clause("HAVING", having)
@@ -65,7 +66,7 @@ def select(node: Select, source: Source, order: Pieces, scope: Scope, nested: bo
     accounted = any(mentions_provenance(item.expression) for item in items) or (
         is_grouped and is_plain and bool(context.uncertain_aggregates)
     )
-    if node.distinct and context.uncertain_aggregates:
+    if node.distinct and scope.statement.has_aggregates:
         _check_keys("DISTINCT", [item.expression for item in items], context)
     rest += _clause("WINDOW", context.copy(node.window)) + _order(order, items, context)
     opening = f"SELECT {context.copy(node.distinct)}".rstrip()

@@ -130,7 +130,8 @@ def _table(item: Table, body: Pieces, scope: Scope) -> Source:
     columns = list(source.columns)
     token, is_token = columns.pop(place).sql, stored[place][1] == TOKEN
     if any(kind == events.VARIABLE for _, kind in stored):
-        scope.statement.has_aggregates = True  # create_table may have stored some
+        is_computed = not is_token or scope.statement.catalog.is_computed(spell(name))
+        scope.statement.has_aggregates |= is_computed
     factor = Factor(token if is_token else events.cast(token), is_token)
     return Source(sql, columns, {alias: columns}, [factor])
 

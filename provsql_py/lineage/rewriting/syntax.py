@@ -220,6 +220,7 @@ def _item(pieces: Pieces) -> Item:
             return Item(pieces[:-2], pieces[-2:])
         is_sign = before.word and not before.name and before.word not in ("(", "[", "case")
         continues = (is_sign and not before.word[0].isdigit()) or before.word in _BEFORE_OPERAND
+        continues = continues or ends(pieces[:-1], "operator", "(")
         if not (continues or pieces[-1].word in _LAST_OF_EXPRESSION):
             return Item(pieces[:-1], pieces[-1:])
     return Item(pieces)
