@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from collections import defaultdict
 
 import django
 import sqlalchemy as sa
@@ -17,8 +18,9 @@ from provsql_py.server.postgres import embedded
 
 QUERY = """SELECT provsql.expected(provsql.normal(0, {0}, 'mu'), provsql.and_agg(
   provsql.observe(provsql.normal(provsql.normal(0, {0}, 'mu'), 1), x))) FROM {1}"""
-# Rows, statements timed, and the most that an adapter may take against psql.
-SIZES = {"small": (10, 300, 3), "large": (200_000, 3, 1.2)}
+# Rows, statements timed in a turn, and the most that an adapter may take against psql.
+SIZES = {"small": (10, 100, 3), "large": (200_000, 2, 1.2)}
+TURNS = 4
 
 
 def through_psql(dsn, table, spreads):
@@ -28,6 +30,11 @@ def through_psql(dsn, table, spreads):
     output = subprocess.check_output(command, input=script, text=True)
     timings = re.findall(r"^(\S+)\nTime: ([\d.]+) ms", output, re.MULTILINE)
     return min(float(ms) for _, ms in timings) / 1000, float(timings[-1][0])
+
+
+def fastest(ask, spreads):
+    waiting = iter(spreads)
+    return best_of(lambda: ask(next(waiting)), len(spreads))
 
 
 def adapters(connection, engine, table):
@@ -67,17 +74,20 @@ def main():
                 f"CREATE TABLE {table} AS SELECT 3 + sin(i) AS x FROM generate_series(1, {rows}) i"
             )
             (total,) = connection.execute(f"SELECT sum(x) FROM {table}").fetchone()
-            # A new prior for each statement, so that no posterior is cached.
-            spreads = [1.5 + step for step in range(repeats + 1)]
-            truth = total / (rows + spreads[-1] ** -2)
-            baseline, answer = through_psql(dsn, table, spreads)
-            check("psql", answer, truth)
+            best = defaultdict(lambda: float("inf"))
             with engine.connect() as borrowed:
-                for name, ask in adapters(connection, borrowed, table).items():
-                    waiting = iter(spreads)
-                    seconds, answer = best_of(lambda: ask(next(waiting)), len(spreads))  # noqa: B023
-                    check(name, answer, truth)
-                    report.at_most(f"{rows:,} rows, {name}", seconds, "psql", baseline, target)
+                asks = adapters(connection, borrowed, table)
+                # The clients take turns, so that a busy moment falls on all of them.
+                for turn in range(TURNS):
+                    # A new prior for each statement, so that no posterior is cached.
+                    spreads = [1.5 + turn * repeats + step for step in range(repeats)]
+                    timings = {"psql": through_psql(dsn, table, spreads)}
+                    timings |= {name: fastest(ask, spreads) for name, ask in asks.items()}
+                    for name, (seconds, answer) in timings.items():
+                        check(name, answer, total / (rows + spreads[-1] ** -2))
+                        best[name] = min(best[name], seconds)
+            for name in asks:
+                report.at_most(f"{rows:,} rows, {name}", best[name], "psql", best["psql"], target)
 
 
 if __name__ == "__main__":

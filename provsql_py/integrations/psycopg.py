@@ -7,8 +7,10 @@ from typing import Any
 
 from psycopg import (
     AsyncConnection,
+    AsyncCursor,
     BaseConnection,
     Connection,
+    Cursor,
     DataError,
     ProgrammingError,
     postgres,
@@ -16,12 +18,12 @@ from psycopg import (
 from psycopg.abc import AdaptContext, Buffer
 from psycopg.adapt import Dumper, Loader, PyFormat, RecursiveDumper
 from psycopg.pq import Format
+from psycopg.rows import tuple_row
 from psycopg.types import TypeInfo
 from psycopg.types.array import ListDumper
 from psycopg.types.composite import CompositeInfo, register_composite
 from psycopg.types.numeric import FloatDumper
 
-from provsql_py.integrations.catalog import signatures
 from provsql_py.integrations.notices import forward_warnings
 from provsql_py.integrations.rewriting import AsyncRewritingCursor, RewritingCursor
 from provsql_py.integrations.values import CLASSES, Event, Proposal, RandomVariable, Value
@@ -37,35 +39,45 @@ __all__ = [
 ]
 
 
+_TYPES = """
+SELECT t.typname::text, t.oid, t.typarray,
+       ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = typrelid ORDER BY attnum),
+       ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid ORDER BY attnum)
+FROM pg_type t LEFT JOIN pg_class c ON c.oid = typrelid
+WHERE typnamespace = to_regnamespace('provsql') AND typarray <> 0
+  AND (typtype = 'b' OR relkind = 'c')
+"""
+
+
 def register(connection: Connection[Any]) -> None:
     """Teach a connection our types. Its transaction is left as it was, so a pool can call this."""
-    _register(connection, {name: info.fetch(connection, name) for name, info in _types().items()})
+    with connection.transaction(), Cursor(connection, row_factory=tuple_row) as cursor:
+        types = cursor.execute(_TYPES).fetchall()
+    _register(connection, types)
 
 
 async def register_async(connection: AsyncConnection[Any]) -> None:
     """`register`, for an asynchronous connection."""
-    found = {name: await info.fetch(connection, name) for name, info in _types().items()}
-    _register(connection, found)
+    async with connection.transaction(), AsyncCursor(connection, row_factory=tuple_row) as cursor:
+        types = await (await cursor.execute(_TYPES)).fetchall()
+    _register(connection, types)
 
 
-def _types() -> dict[str, type[TypeInfo]]:
-    rows = {s.results[-1] for s in signatures().values() if s.columns} - {"record"}
-    return dict.fromkeys(CLASSES, TypeInfo) | dict.fromkeys(rows, CompositeInfo)
-
-
-def _register(connection: BaseConnection[Any], found: dict[str, Any]) -> None:
-    if found[RandomVariable.sql_type] is None:
+def _register(connection: BaseConnection[Any], types: list[Any]) -> None:
+    if not types:
         raise ProgrammingError(
             f'the extension provsql_py is not in the database "{connection.info.dbname}": '
             "run CREATE EXTENSION provsql_py CASCADE before register()"
         )
-    for name, info in found.items():
-        if isinstance(info, CompositeInfo):
-            register_composite(info, connection)
-        elif info:
-            info.regtype = name  # what client-side binding casts to, whatever the search path
-            info.register(connection)
-            _register_value(connection, CLASSES[name], info.oid)
+    for name, oid, array_oid, fields, field_types in types:
+        qualified = f"provsql.{name}"  # what client-side binding casts to, on any search path
+        if fields:
+            columns = {"field_names": fields, "field_types": field_types}
+            row_type = CompositeInfo(name, oid, array_oid, regtype=qualified, **columns)
+            register_composite(row_type, connection)
+        elif qualified in CLASSES:
+            TypeInfo(name, oid, array_oid, regtype=qualified).register(connection)
+            _register_value(connection, CLASSES[qualified], oid)
     connection.adapters.register_dumper(Fraction, _FractionDumper)
     connection.adapters.register_dumper(list, _ListDumper)
     # By name, so that numpy is not imported.
