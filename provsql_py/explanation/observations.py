@@ -9,7 +9,7 @@ from provsql_py.circuit.gates import Gate
 from provsql_py.errors import Declined, LimitExceeded
 from provsql_py.explanation import shapley
 from provsql_py.explanation.games import ConjugateGame, Question, RefittingGame
-from provsql_py.inference.questions import ask
+from provsql_py.inference.questions import ask, bind_rows
 from provsql_py.inference.solution import Request
 from provsql_py.model.conditioning import lift_conditions, strip_names
 from provsql_py.model.factors import Usage, flatten, without_repeats
@@ -34,6 +34,7 @@ class Share(NamedTuple):
 def explain(target: Gate, evidence: Gate, settings: Settings, *, variance: bool) -> list[Share]:
     """Whatever either is conditioned on is part of the prior. A row given twice is one player."""
     ask([target], evidence, settings)  # for its errors and its warning
+    target, evidence = bind_rows(target, evidence)
     (target,), carried = lift_conditions([target])
     (evidence,), earlier = lift_conditions([evidence])
     background = gates.make("times", earlier, carried)

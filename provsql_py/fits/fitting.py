@@ -5,6 +5,7 @@ from provsql_py.circuit.gates import Gate
 from provsql_py.fits import format, resuming
 from provsql_py.fits.merging import compacted
 from provsql_py.inference.posterior import Part, Posterior
+from provsql_py.inference.questions import bind_rows
 from provsql_py.inference.solution import Request
 from provsql_py.model.conditioning import lift_conditions, strip_names
 from provsql_py.model.likelihood import Likelihood
@@ -20,7 +21,7 @@ def fit(written: Gate, request: Request, *, afresh: bool = False) -> Gate:
     """
     if written.op == "fitted" and not afresh:
         return written
-    (evidence,), carried = lift_conditions([written])
+    (evidence,), carried = lift_conditions(bind_rows(written))
     if carried is not gates.ONE:
         carried = fit(carried, request)
         evidence = gates.make("times", carried, evidence)

@@ -180,10 +180,17 @@ def _is_root(gate: Gate) -> bool:
 def gather_evidence(targets: Sequence[Gate], evidence: Gate | None) -> tuple[list[Gate], Gate]:
     """Like `lift_evidence`, with uncertain rows bound to their probabilities of this moment."""
     if _has_rows(targets, evidence):
-        from provsql_py.lineage.binding import bind
-
-        *targets, evidence = bind([*targets, evidence or gates.ONE])
+        *targets, evidence = bind_rows(*targets, evidence or gates.ONE)
     return lift_evidence(targets, evidence)
+
+
+def bind_rows(*roots: Gate) -> Sequence[Gate]:
+    """The roots with a variable in place of each uncertain row."""
+    if not _has_rows(roots, None):
+        return roots
+    from provsql_py.lineage.binding import bind
+
+    return bind(roots)
 
 
 def _has_rows(targets: Sequence[Gate], evidence: Gate | None) -> bool:

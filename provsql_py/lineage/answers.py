@@ -93,6 +93,8 @@ def _prepared(
     (target, evidence), variables = lower([target, evidence])
     (target,), evidence = lift_evidence([target], evidence)
     others = atoms.foreign([target, evidence])
+    if atoms.has_bound_rows(others, variables):
+        raise Declined("a random variable is one of the rows")
     if any(gate.kind == EVENT for gate in others):
         (target, evidence), more = atoms.as_inputs(
             [target, evidence], others, outside.log_probability

@@ -27,6 +27,12 @@ def foreign(roots: Sequence[Gate]) -> list[Gate]:
     return [gate for gate in below if not has_rows(gate) and (gate.flags or gate.op == "skipped")]
 
 
+def has_bound_rows(roots: Sequence[Gate], variables: Sequence[Variable]) -> bool:
+    """Whether a row also stands there as the variable that it was bound to, as in a fit."""
+    identities = {variable.identity for variable in variables}
+    return any(leaf.identity in identities for leaf in leaves(roots))
+
+
 def are_only_terms(roots: Sequence[Gate]) -> bool:
     """Whether no event under the roots depends on a random variable."""
     tainted = set(foreign(roots))

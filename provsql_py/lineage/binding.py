@@ -14,6 +14,7 @@ from provsql_py.circuit.walking import rewrite, walk
 from provsql_py.errors import Declined, InferenceFailed
 from provsql_py.inference.questions import lift_evidence
 from provsql_py.inference.solution import Request
+from provsql_py.lineage.atoms import has_bound_rows
 from provsql_py.lineage.formulas import Formulas
 from provsql_py.lineage.inputs import Variable
 from provsql_py.lineage.lowering import lower
@@ -44,7 +45,7 @@ def summarise(
     roots = [*targets, evidence]
     summaries: dict[Gate, Gate] = {}
     is_forced = settings.inference_method not in ("auto", "exact")
-    if not (is_forced or any(root.flags & gates.FITTED for root in roots)):
+    if not (is_forced or has_bound_rows(roots, variables)):
         solver = Solver(Formulas(variables), Request(settings))
         pure = _pure(roots)
         for group in solver.formulas.components(pure):
@@ -87,7 +88,7 @@ def _pure(roots: Sequence[Gate]) -> list[Gate]:
     """The largest numbers and events that depend on rows and on nothing else."""
     mixed: dict[Gate, None] = {}
     for gate in walk(roots, has_rows):
-        if gate.op in ("rv", "observe", "named", "vector") or any(
+        if gate.op in ("rv", "observe", "named", "vector", "fitted") or any(
             arg in mixed or (arg.flags and not has_rows(arg)) for arg in gate.args
         ):
             mixed[gate] = None

@@ -254,6 +254,15 @@ def test_a_row_is_updated_by_observations_that_depend_on_it(module_db, ask):
     assert found == approx(0.2 / (0.2 + 0.8 * math.exp(-0.5)), abs=0.02)
 
 
+def test_a_fit_and_an_explanation_stay_tied_to_the_rows(module_db, ask):
+    oslo = "(SELECT or_agg(provsql) FROM person WHERE city = 'Oslo')"
+    assert module_db.row(
+        f"SELECT probability(provsql, fit({oslo})), "
+        f"(SELECT sum(value) FROM shapley_observe(mixture(provsql, 1, 0), {oslo})) "
+        "FROM person WHERE id = 2"
+    ) == approx((0.2 / 0.6, 0.2 / 0.6 - 0.2))
+
+
 def test_diagnostics_name_the_method(ask):
     sql = """SELECT method, exact, exp(log_evidence)
              FROM (SELECT DISTINCT city FROM person) c, diagnostics(provenance()) WHERE city = 'Oslo'"""

@@ -42,7 +42,7 @@ def call_at(pieces: Pieces, place: int) -> Call | None:
     if not (starts(pieces[end : end + 1], "(") and pieces[place].name):
         return None
     name, arguments = pieces[end - 1].name or "", pieces[end].inside
-    if name in conditions.LOGIC or is_query(arguments):
+    if name in conditions.LOGIC or (is_query(arguments) and not starts(arguments, "(")):
         return None
     end += 1 + 3 * starts(pieces[end + 1 : end + 4], "within", "group", "(")
     filtered = starts(pieces[end : end + 2], "filter", "(")

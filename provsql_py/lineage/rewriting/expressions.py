@@ -96,7 +96,7 @@ class Context:
             return self._case(piece.inside)
         if piece.word not in ("(", "["):
             return piece.text
-        if is_query(piece.inside):
+        if is_query(piece.inside) and words(piece.inside) != ["("]:
             return f"({self._scalar(piece.inside)})"
         return enclose(piece, self.listed(piece.inside, has_keywords))
 
