@@ -12,7 +12,7 @@ from provsql_py.samplers.weights import effective_size, normalise
 
 #: Warp-III is a full Gaussian against the target made symmetric (Meng and Schilling 2002).
 PROPOSALS = ("warp3", "full", "diagonal", "mixture")
-MOST_CORRELATED = 1500
+MOST_CORRELATED = 1100
 _BATCH_NUMBERS = 500_000
 _BATCH_PRODUCTS = 200_000_000
 

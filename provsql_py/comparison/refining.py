@@ -106,7 +106,8 @@ def _best_bridge(
         return build(options.proposal)
 
     def error(bridge: Bridge) -> float:
-        pilot = bridge.estimate(min(options.proposal_draws or inf, bridge.posterior_draws))
+        count = bridge.posterior_draws
+        pilot = bridge.estimate(min(options.proposal_draws or count, count))
         return pilot.std_error if pilot.converged else inf
 
     warped = build()

@@ -81,7 +81,7 @@ class RefittingGame:
     def _moment(self, members: np.ndarray) -> float:
         target, background, players, variance, settings = self._question
         plates = [
-            gates.plate("times", int(own.sum()), *take([event], np.flatnonzero(own)))
+            gates.plate("times", int(own.sum()), take([event], np.flatnonzero(own))[0])
             for event, own in zip(players, np.split(members, self._cuts), strict=False)
             if own.any()
         ]
@@ -169,7 +169,8 @@ class ConjugateGame:
     def _worth(self, state: list[Any]) -> np.ndarray:
         """The posteriors' parameters stand in the target as variables whose values are known."""
         target, variance, count = self._question.target, self._question.variance, len(state[0][0])
-        laws, known = [], {}
+        laws: list[tuple[Gate, Gate]] = []
+        known = {}
         for belief, message in zip(self._beliefs, state, strict=True):
             family, parameters = families.get(belief.prior), message.update(*belief.parameters)[0]
             if target is belief.leaf:

@@ -97,7 +97,7 @@ class _Link:
             doubts.append((self._weights[0] * outputs).max() / _LARGEST_DRAW_SHARE)
         if not mean > max(map(abs, doubts), default=0.0):
             raise Declined("the points do not resolve this row")
-        return mean  # type: ignore[no-any-return]
+        return mean
 
 
 def _mean(gate: Gate, posterior: Posterior) -> float:

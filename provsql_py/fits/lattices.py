@@ -107,7 +107,7 @@ class _Interpolated(Target):
         unknown = ~np.isfinite(self._logs)
         nearest = ndimage.distance_transform_edt(unknown, None, False, True)
         heights = np.maximum(self._logs[tuple(nearest)] - self._top, -_DEEPEST)
-        return ndimage.spline_filter(heights, mode="mirror")  # type: ignore[no-any-return]
+        return ndimage.spline_filter(heights, mode="mirror")
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         from scipy import ndimage

@@ -52,7 +52,7 @@ def _function(name: str, role: str) -> Any:
 
 def qualified_name(name: str, role: str) -> str:
     """The quoted name, from the catalog, of a function that can serve as `propose` or `log_q`."""
-    return _function(name, role)["name"]  # type: ignore[no-any-return]
+    return _function(name, role)["name"]
 
 
 class UserProposal(Proposal):
@@ -96,7 +96,7 @@ class UserProposal(Proposal):
     def _sites(self, ask: Ask, points: range, role: str) -> str:
         site, sites = ask.site, []
         for point in points:
-            shown = {"address": site.address, "dist": ask.dist.describe(point)}
+            shown: dict[str, Any] = {"address": site.address, "dist": ask.dist.describe(point)}
             shown["options"] = site.options
             if ask.old is not None:
                 shown["old"] = float(ask.old[point])
