@@ -157,5 +157,7 @@ def _name(gate: Gate) -> str | None:
         return None
     if not gate.rows:
         return name_of(gate.identity)
-    name = name_of(gate.identity.patterns[0])
-    return name and name + ", …" * (len(gate.identity.patterns) > 1)
+    patterns = gate.identity.patterns
+    cuts_an_escape = "%" in patterns[0].partition("*")[0][-2:]
+    name = name_of(gate.identity.label(0) if cuts_an_escape else patterns[0])
+    return name and name + ", …" * (len(patterns) > 1 or cuts_an_escape)

@@ -13,7 +13,7 @@ import plpy
 
 from provsql_py import __version__
 from provsql_py.errors import Declined, InferenceFailed, ProvsqlError, WrongState
-from provsql_py.pg import spi
+from provsql_py.pg import encodings, spi
 
 _pending: tuple[float, list[str]] | None = None
 
@@ -96,6 +96,6 @@ def _describe(error: BaseException, name: str) -> list[str]:
 def _printable(*fields: str | None) -> list[str]:
     """Text that PostgreSQL accepts, whatever forged bytes a message quotes."""
     return [
-        (field or "").replace("\0", "\\0").encode(errors="backslashreplace").decode()
+        encodings.plain(field or "").replace("\0", "\\0").encode(errors="backslashreplace").decode()
         for field in fields + (None,) * (4 - len(fields))
     ]

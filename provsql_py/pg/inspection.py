@@ -2,6 +2,7 @@
 
 from provsql_py import families
 from provsql_py.circuit import describing
+from provsql_py.pg import spi
 from provsql_py.pg.tokens import to_token
 from provsql_py.pg.values import dump, load
 from provsql_py.runtime import poll
@@ -20,11 +21,14 @@ def children(x: str) -> list[str]:
 
 
 def table(x: str) -> list[describing.Row]:
-    return describing.table(load(x, "x"))
+    rows, legible = describing.table(load(x, "x")), spi.legible()
+    return [
+        (*row[:2], row[2] and legible(row[2]), row[3] and legible(row[3]), *row[4:]) for row in rows
+    ]
 
 
 def dot(x: str) -> str:
-    return describing.dot(load(x, "x"))
+    return spi.legible()(describing.dot(load(x, "x")))
 
 
 def family_rows() -> list[tuple[str, int, list[str], str]]:

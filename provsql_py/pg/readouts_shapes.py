@@ -7,7 +7,7 @@ from contextlib import suppress
 from provsql_py.circuit import gates, identity
 from provsql_py.errors import Declined, InferenceFailed, InvalidArgument, LimitExceeded
 from provsql_py.inference.questions import Question, gather_evidence, posterior_of
-from provsql_py.pg import settings
+from provsql_py.pg import settings, spi
 from provsql_py.pg.readouts import read, spells_evidence, target
 from provsql_py.pg.readouts_model import check_rows
 from provsql_py.pg.values import dump, load_evidence
@@ -127,7 +127,7 @@ def picture(kind: str) -> Callable[..., str | None]:
 def plot(x: str | None, evidence: str | None) -> str | None:
     from provsql_py.readouts import pictures
 
-    return None if x is None else read(pictures.plot, x, evidence)
+    return None if x is None else spi.legible()(read(pictures.plot, x, evidence))
 
 
 def entropy(x: str | None, evidence: str | None) -> float | None:

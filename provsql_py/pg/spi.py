@@ -1,6 +1,6 @@
 """Queries from inside the backend, and the engine's host there."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import lru_cache
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import plpy
 
 from provsql_py import runtime
+from provsql_py.pg import encodings
 
 
 class Cancelled(BaseException):
@@ -16,7 +17,7 @@ class Cancelled(BaseException):
 
 @lru_cache(maxsize=256)
 def _plan(sql: str, types: tuple[str, ...]) -> Any:
-    return plpy.prepare(sql, types)
+    return plpy.prepare(_sendable(sql), types)
 
 
 def run(sql: str, types: Sequence[str] = (), *args: object) -> Any:
@@ -30,7 +31,7 @@ def run(sql: str, types: Sequence[str] = (), *args: object) -> Any:
 def run_once(sql: str) -> Any:
     """Like `run`, for a query whose plan is not worth keeping."""
     try:
-        return plpy.execute(sql)
+        return plpy.execute(_sendable(sql))
     except plpy.spiexceptions.QueryCanceled as error:
         raise Cancelled(str(error)) from None
 
@@ -39,6 +40,21 @@ def value(sql: str, types: Sequence[str] = (), *args: object) -> Any:
     """The only column of a query's first row, or None."""
     rows = run(sql, types, *args)
     return next(iter(rows[0].values())) if rows else None
+
+
+def legible() -> Callable[[str], str]:
+    """What turns a result that holds our own symbols into text that database and client can take."""
+    return str if _is_utf8("server") and _is_utf8("client") else encodings.plain
+
+
+def _sendable(sql: str) -> str:
+    return sql if sql.isascii() or _is_utf8("server") else encodings.escaped(sql)
+
+
+def _is_utf8(side: str) -> bool:
+    """SQL_ASCII passes bytes through unchanged."""
+    encoding = value("SELECT pg_catalog.current_setting($1)", ("text",), f"{side}_encoding")
+    return encoding in ("UTF8", "SQL_ASCII")
 
 
 def unless_parallel() -> AbstractContextManager[None]:
@@ -59,7 +75,7 @@ class _Backend(runtime.Host):
         return value("SELECT pg_catalog.date_part('epoch', pg_catalog.statement_timestamp())")
 
     def notice(self, message: str) -> None:
-        plpy.notice(message)
+        plpy.notice(encodings.plain(message))
 
     def warn(self, message: str, hint: str | None = None) -> None:
         statement = self.statement()
@@ -67,7 +83,8 @@ class _Backend(runtime.Host):
             self._statement, self._warned = statement, set()
         if message not in self._warned:
             self._warned.add(message)
-            plpy.warning(message, schema_name="provsql", **({"hint": hint} if hint else {}))
+            fields = {"hint": encodings.plain(hint)} if hint else {}
+            plpy.warning(encodings.plain(message), schema_name="provsql", **fields)
 
 
 runtime.host = _Backend()
