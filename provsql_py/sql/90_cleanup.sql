@@ -31,22 +31,12 @@ BEGIN ATOMIC
   ) branches;
 END;
 
-CREATE FUNCTION circuit_cleanup(grace interval DEFAULT '1 day', OUT reclaimed bigint, OUT waiting bigint, OUT kept bigint)
+CREATE FUNCTION _sweep(grace interval, OUT reclaimed bigint, OUT waiting bigint, OUT kept bigint)
   LANGUAGE plpgsql VOLATILE STRICT PARALLEL UNSAFE
-  SET search_path = pg_catalog, pg_temp SET row_security = off AS $$
+  SET search_path = pg_catalog, pg_temp SET row_security = off SET lock_timeout = '20ms' AS $$
 DECLARE
   pattern CONSTANT text := '[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}';
 BEGIN
-  IF grace < '0' THEN
-    RAISE invalid_parameter_value USING MESSAGE = 'circuit_cleanup: the argument grace must not be negative';
-  END IF;
-  IF current_setting('transaction_isolation') <> 'read committed' THEN
-    RAISE invalid_transaction_state USING
-      MESSAGE = 'circuit_cleanup: it needs READ COMMITTED, to see what the writers that it waits for commit';
-  END IF;
-  -- Waits for every transaction that has stored a gate, and holds off new ones. Readers go on.
-  LOCK TABLE provsql.gate IN EXCLUSIVE MODE;
-
   DELETE FROM provsql.gate WHERE ctid = ANY (ARRAY(
     SELECT ctid FROM (
       SELECT ctid, row_number() OVER (PARTITION BY token ORDER BY unreferenced_since DESC NULLS FIRST) AS copy
@@ -78,6 +68,38 @@ BEGIN
     FROM fate$sql$, provsql._references_query(pattern))
   INTO reclaimed, waiting, kept USING pattern, clock_timestamp(), grace;
 END $$;
-REVOKE EXECUTE ON FUNCTION circuit_cleanup FROM PUBLIC;
+
+CREATE FUNCTION circuit_cleanup(grace interval DEFAULT '1 day', OUT reclaimed bigint, OUT waiting bigint, OUT kept bigint)
+  LANGUAGE plpgsql VOLATILE STRICT PARALLEL UNSAFE
+  SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  sweeping boolean;
+BEGIN
+  IF grace < '0' THEN
+    RAISE invalid_parameter_value USING MESSAGE = 'circuit_cleanup: the argument grace must not be negative';
+  END IF;
+  IF current_setting('transaction_isolation') <> 'read committed' THEN
+    RAISE invalid_transaction_state USING
+      MESSAGE = 'circuit_cleanup: it needs READ COMMITTED, to see what the writers that it waits for commit';
+  END IF;
+  LOOP
+    BEGIN
+      sweeping := false;
+      -- Waits for every transaction that has stored a gate, and holds off new ones. Readers go on.
+      LOCK TABLE provsql.gate IN EXCLUSIVE MODE;
+      sweeping := true;
+      SELECT * INTO reclaimed, waiting, kept FROM provsql._sweep(grace);
+      RETURN;
+    -- Whoever has locked a table may be about to store a gate: waiting for them could deadlock.
+    -- Leaving the block lets go of every lock.
+    EXCEPTION WHEN lock_not_available THEN
+      IF NOT sweeping THEN
+        RAISE;
+      END IF;
+    END;
+    PERFORM pg_sleep(0.2);
+  END LOOP;
+END $$;
+REVOKE EXECUTE ON FUNCTION _sweep, circuit_cleanup FROM PUBLIC;
 COMMENT ON FUNCTION circuit_cleanup IS
   'Marks gates that nothing in the database refers to, and deletes those marked at least grace ago.';
