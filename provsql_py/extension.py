@@ -15,6 +15,7 @@ constraint on the private function's result domain. The others are PL/pgSQL.
 `CALLS module.factory WITH word` calls what `factory("word")` returns. After that, `ON BYTES` passes
 gates in and out as bytes, which PL/Python converts faster than text; values are ASCII.
 An argument of the pseudo-type `target` takes a random variable, an event or untyped text.
+An update script may say `CREATE OR REPLACE`.
 """
 
 import re
@@ -26,7 +27,7 @@ from provsql_py import __version__
 from provsql_py.generated_sql import GENERATED
 
 _DECLARATION = re.compile(
-    r"^CREATE FUNCTION (?P<name>\w+|\"\w+\")\((?P<arguments>[^;$]*?)\)\s+"
+    r"^(?P<create>CREATE(?: OR REPLACE)?) FUNCTION (?P<name>\w+|\"\w+\")\((?P<arguments>[^;$]*?)\)\s+"
     r"RETURNS (?P<result>[^;$]+?)\s+"
     r"(?P<traits>(?:IMMUTABLE|STABLE|VOLATILE) [A-Z0-9 ]+)\s+"
     r"CALLS (?P<callee>[\w.]+)(?: WITH (?P<bound>\w+))?(?P<bytes> ON BYTES)?\s+"
@@ -37,7 +38,7 @@ _ARGUMENT = re.compile(r"(VARIADIC )?(\S+) (.+?)( DEFAULT .+)?")
 _SOURCES = Path(__file__).with_name("sql")
 _GATE_TYPES = ("random_variable", "event")
 
-_PYTHON = """CREATE FUNCTION {private}({types}) RETURNS {result}
+_PYTHON = """{create} FUNCTION {private}({types}) RETURNS {result}
   LANGUAGE plpython3u {traits} AS $python$
 try:
     return SD[0]({passed})
@@ -117,6 +118,7 @@ def _expand(declaration: re.Match[str]) -> str:
     on_bytes = declaration["bytes"]
     conversions = dict.fromkeys(_GATE_TYPES if on_bytes else (), "bytea") | {"target": "text"}
     script = _PYTHON.format(
+        create=declaration["create"],
         private=private,
         types=", ".join(conversions.get(a.type, a.type) for a in arguments),
         result=("_checked_bytes" if on_bytes else "_checked_gate") if inlined else result,
@@ -144,7 +146,7 @@ def _expand(declaration: re.Match[str]) -> str:
         typed = list(zip(arguments, types, strict=True))
         header = ", ".join(f"{a.variadic}{a.name} {kind}{a.default}" for a, kind in typed)
         script += (
-            f"CREATE FUNCTION {name}({header}) RETURNS {result}\n  {body};\n"
+            f"{declaration['create']} FUNCTION {name}({header}) RETURNS {result}\n  {body};\n"
             f"COMMENT ON FUNCTION {name}({', '.join(types)}) IS {declaration['comment']};\n"
         )
     return script
