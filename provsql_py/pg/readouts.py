@@ -77,6 +77,7 @@ def central_moment(x: str | None, order: int | None, evidence: str | None) -> fl
     return any_moment(x, order, True, evidence)
 
 
+@predicting
 def variance(x: str | None, evidence: str | None) -> float | None:
     return any_moment(x, 2, True, evidence)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from provsql_py.circuit import gates
 from provsql_py.circuit.gates import Gate
+from provsql_py.circuit.operations import ORDERINGS
 from provsql_py.errors import Declined
 from provsql_py.inference.questions import Question, ask
 from provsql_py.runtime import Settings
@@ -45,9 +46,9 @@ def _may_compare(evidence: Gate) -> bool:
     return evidence.op not in ("one", "skipped")
 
 
-def literal_law(question: Question) -> list[float] | None:
-    """The parameters, if the first gate is one proper leaf with a literal law."""
-    gate = question.gates[0]
+def literal_law(question: Question, gate: Gate | None = None) -> list[float] | None:
+    """The parameters, if a gate, by default the first, is one proper leaf with a literal law."""
+    gate = gate or question.gates[0]
     if gate.op != "rv" or question.sampled or question.condition is not gates.ONE:
         return None
     parameters = [arg.data for arg in gate.args if arg.op == "value"]
@@ -85,6 +86,11 @@ def quantiles(question: Question, levels: Sequence[float]) -> list[float]:
 
 def log_probability(question: Question) -> float:
     """Of an event."""
+    event = question.gates[0]
+    if event.op in ORDERINGS and event.args[1].op == "value":
+        leaf, bound = event.args
+        if leaf.continuous and (parameters := literal_law(question, leaf)):
+            return leaf.data.log_tails(bound.data, *parameters)[event.op in ("gt", "ge")]  # type: ignore[no-any-return]
     from provsql_py.readouts import probabilities
 
     return probabilities.chances(question, question.gates[0])[0]

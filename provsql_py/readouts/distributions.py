@@ -31,7 +31,9 @@ class ByEvents(Law):
         self.low, self.high = map(np.float64, supports.of_gate(gate, [view.condition]))
         self.discrete, self.continuous = not gate.continuous, domains.plainly_continuous(gate)
         self.lattice = self.discrete and domains.is_whole(gate)
-        self._bulk = 0.0, 1.0
+        ends = np.clip([self.low, self.high], np.fmin(self.high - 2, -1), np.fmax(self.low + 2, 1))
+        self._bulk = ends.mean(), np.ptp(ends) / 4
+        self._at(self._bulk[0])  # declines at once where comparisons have no rule either
         with suppress(Declined):
             self._bulk = building.law_of(gate, view.frame).bulk()
 
@@ -55,14 +57,10 @@ def law_in(view: views.View, gate: Gate) -> Law:
     try:
         return view.law(gate)
     except Declined as declined:
-        if type(view) is not views.View:
-            raise
-        law = ByEvents(gate, view)
         try:
-            law.log_tails(np.clip(np.sum(law.bulk()[0]), law.low, law.high))
+            return ByEvents(gate, view)
         except Declined:
             raise declined from None
-        return law
 
 
 def exactly(question: Question, rule: Callable[[Law], Result], dimensions: int = 1) -> Result:

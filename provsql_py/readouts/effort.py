@@ -15,6 +15,10 @@ _NUMBERS_AT_ONCE = 3_000_000
 _NUMBERS_PER_CALL = 2000  # what the Python around one array operation costs, in array entries
 
 
+class TooManyVariables(Declined):
+    """Independent variables need more nested quadratures than remain, whichever is held fixed."""
+
+
 class _Allowance:
     numbers = 0.0
     dimensions = 0
@@ -44,10 +48,15 @@ def spend(numbers: float = 0) -> None:
         raise Declined("summing or integrating over the variables would take too long")
 
 
+def dimensions() -> int:
+    """How many more quadratures may be nested."""
+    return _left.dimensions
+
+
 def require_dimensions(count: int) -> None:
     """Decline unless this many more quadratures may be nested."""
     if count > _left.dimensions:
-        raise Declined("it takes quadrature over too many variables")
+        raise TooManyVariables("it takes quadrature over too many variables")
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -179,7 +180,7 @@ def _plot_rows(shape: Shape) -> tuple[list[str], Real]:
         texts = [f"{edge + 0.0:.{decimals}f}" for edge in edges]
     else:
         texts = [f"{edge + 0.0:.{math.ceil(math.log10(size / step))}e}" for edge in edges]
-    labels = [f"{a} … {b:>{max(map(len, texts))}}" for a, b in zip(texts, texts[1:], strict=False)]
+    labels = [f"{a} … {b:>{max(map(len, texts))}}" for a, b in pairwise(texts)]
     if edges[0] > shape.low + 1e-9 * step:
         labels[0] = f"< {texts[1]:>{max(map(len, texts))}}"
     if edges[-1] < shape.high - 1e-9 * step:

@@ -19,7 +19,7 @@ from provsql_py.readouts.laws.numbers import Real, Tails, log_complement, quietl
 from provsql_py.runtime import Settings
 
 _ENOUGH_HITS = 25
-_MORE_NUMBERS = 5e7  # that further draws for a rare event may take
+_MORE_NUMBERS = 3e7  # that further draws for a rare event may take
 _LARGEST_ERROR = 0.2  # of a sampled log probability
 
 
@@ -78,7 +78,7 @@ def _chances(question: Question, event: Gate) -> Tails:
 
 def _rule(view: views.View) -> Tails:
     tails = view.chances(view.roots[0])
-    if np.isnan(tails).any():
+    if np.isnan(tails[0] + tails[1]).any():
         raise Declined("an argument can be outside its function's domain")
     return tails
 

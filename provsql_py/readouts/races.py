@@ -13,7 +13,7 @@ from provsql_py.inference.questions import Question
 from provsql_py.readouts import effort, moments, probabilities, sampled, views
 from provsql_py.readouts.laws.base import Law
 from provsql_py.readouts.laws.extreme import Extreme
-from provsql_py.readouts.laws.member import Member
+from provsql_py.readouts.laws.member import batched
 from provsql_py.readouts.laws.numbers import Real, Scaled, level_at, quietly
 from provsql_py.readouts.rules import domains
 
@@ -79,7 +79,7 @@ def _laws(view: views.View) -> list[Law]:
 def _exact_chances(view: views.View) -> Real:
     laws = _laws(view)
     if len(laws) == 2 and all(law.continuous for law in laws):
-        return np.exp(np.ravel(view.chances(make("gt", *view.roots))))
+        return np.exp(np.hstack(view.chances(make("gt", *view.roots))))
     with suppress(Declined):
         return _Grid(laws).chances()
     return np.array([_chance_of(place, laws) for place in range(len(laws))])
@@ -152,7 +152,8 @@ class _Grid:
     def __init__(self, laws: Sequence[Law], leader: int | None = None) -> None:
         if not all(law.continuous for law in laws):
             raise Declined("an arm has atoms")
-        self._batches, self._order = _batched(laws)
+        self._batches, places = zip(*batched(laws), strict=True)
+        self._order = np.argsort(np.concatenate(places))
         self._leader = leader
         lows, highs = self._each(
             lambda law: law.quantile(level_at(np.array([[-_DEPTH], [_DEPTH]])))
@@ -164,7 +165,11 @@ class _Grid:
         narrow = np.concatenate(
             [(side[highs - lows < (end - start) / 8]) for side in (lows, highs)]
         )
-        edges = np.unique(np.clip(np.append(np.linspace(start, end, 9), narrow), start, end))
+        edges = [np.linspace(start, end, 9), narrow]
+        # A density may be singular at the low end of its support.
+        if 0 < (gap := start - max(np.max(law.low) for law in self._batches)) < (end - start) / 64:
+            edges.append(start + gap * (2 ** np.arange(1, np.log2((end - start) / gap) - 2) - 1))
+        edges = np.unique(np.clip(np.concatenate(edges), start, end))
         nodes, weights, partial, highest = _rule()
         for _ in range(_MOST_ROUNDS):
             widths = np.diff(edges)[:, None]
@@ -205,22 +210,3 @@ class _Grid:
     def _each(self, function: Callable[..., Real]) -> Real:
         """An array (points, arms) from one for each batch."""
         return np.hstack([function(batch) for batch in self._batches])[:, self._order]
-
-
-def _batched(laws: Sequence[Law]) -> tuple[list[Law], Real]:
-    """Members of one family become one batch. Also gives each arm's place among the columns."""
-    groups: dict[object, list[int]] = {}
-    for place, law in enumerate(laws):
-        groups.setdefault(
-            law.family if isinstance(law, Member) and not law.gaps else law, []
-        ).append(place)
-    batches = []
-    for places in groups.values():
-        members = [law for place in places if isinstance(law := laws[place], Member)]
-        columns = (
-            np.array([np.hstack(member.parameters) for member in members]).T
-            if len(places) > 1
-            else None
-        )
-        batches.append(laws[places[0]] if columns is None else Member(members[0].family, columns))
-    return batches, np.argsort(np.concatenate(list(groups.values())))

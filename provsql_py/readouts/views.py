@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial, reduce
 from typing import Any, TypeVar
 
@@ -22,6 +23,7 @@ from provsql_py.readouts import effort
 from provsql_py.readouts.laws.averaged import LEAST_TAIL, Averaged, Tabulated
 from provsql_py.readouts.laws.base import Law
 from provsql_py.readouts.laws.numbers import Real, Tails, normalised, padded, quietly
+from provsql_py.readouts.laws.table import Table
 from provsql_py.readouts.rules import algebra, building, domains, events, integrals
 from provsql_py.readouts.rules.frames import NOTHING_DRAWN, Drawn, Frame
 from provsql_py.readouts.rules.linear import form_of, merged
@@ -63,7 +65,7 @@ class View:
     def moment(self, gate: Gate, order: int, central: bool) -> Real:
         """Of each row, about zero or about the mean."""
         if gate.kind == EVENT:
-            holds, fails = np.exp(self.chances(gate))
+            holds, fails = map(np.exp, self.chances(gate))
             return (
                 holds * fails**order + fails * (-holds) ** order
                 if central
@@ -118,8 +120,9 @@ class View:
 
     def _flattened(self, gate: Gate) -> tuple[Gate, Frame]:
         """A flat sum cancels repeats, but one of many dependent terms expands to too many."""
-        if self.condition is not gates.ONE or (flat := merged(gate, self.frame)) is gate:
+        if self.condition is not gates.ONE:
             return gate, self.frame
+        flat = merged(gate, self.frame)
         frame = self.frame.renewed([flat]) if flat.flags & gates.PLATE else self.frame
         groups = frame.groups(list(form_of(flat, frame).terms))
         return (
@@ -158,7 +161,10 @@ class PointsView(View):
         given = building.law_of(gate, self.frame)
         if len(given.shape) < 2 or given.shape[0] == 1:
             return given
-        return Averaged(given, self.weights, lambda values: self._check(values, 0))
+        law = Averaged(given, self.weights, lambda values: self._check(values, 0))
+        with suppress(Declined):
+            return Table.of(law)
+        return law
 
     def _chance_of_fault(self, fault: Real) -> Real:
         chance = np.exp(events.chances(fault, self.frame)[0]) if isinstance(fault, Gate) else fault
@@ -195,7 +201,7 @@ class MarginalView(View):
 
     def chances(self, event: Gate) -> Tails:
         tails = super().chances(event)
-        if event is not gates.ONE and np.min(tails) < math.log(LEAST_TAIL):
+        if event is not gates.ONE and np.minimum(*tails) < math.log(LEAST_TAIL):
             raise Declined("the event lies beyond the nodes")
         return tails
 

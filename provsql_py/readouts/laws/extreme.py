@@ -33,6 +33,7 @@ class Extreme(Composite):
     def __init__(self, parts: Sequence[Law], largest: bool) -> None:
         super().__init__(parts)
         self.largest, self.gaps = largest, any(part.gaps for part in parts)
+        self._many = len(parts) > _FEW or any(isinstance(part, ExtremeOfRows) for part in parts)
         self._pick = np.maximum if largest else np.minimum
         self.low = reduce(self._pick, (part.low for part in parts))
         self.high = reduce(self._pick, (part.high for part in parts))
@@ -51,7 +52,7 @@ class Extreme(Composite):
         return reduce(self._pick, centres), reduce(np.maximum, spreads)
 
     def moment_about(self, centre: Real, order: int) -> Real:
-        if self.continuous and len(self.parts) > _FEW:
+        if self.continuous and self._many:
             return self.moment_from_tails(centre, order)
         return super().moment_about(centre, order)
 
@@ -59,7 +60,7 @@ class Extreme(Composite):
         self, integrand: Integrand, shape: Shape, breaks: Sequence[Real] = ()
     ) -> list[Scaled]:
         """Sum over which part wins, a tie going to the first."""
-        if len(self.parts) > _FEW and (self.continuous or self.lattice):
+        if self._many and (self.continuous or self.lattice):
             return super().integrate(integrand, shape, breaks)
         strict, weak = ("lt", "le") if self.largest else ("gt", "ge")
 

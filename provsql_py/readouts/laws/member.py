@@ -152,3 +152,19 @@ class Member(Law):
         values = super()._at_scores(scores)
         self._first_nodes = self._first_nodes or (scores, values)
         return values
+
+
+def batched(laws: Sequence[Law]) -> list[tuple[Law, list[int]]]:
+    """Literal members of one family as the rows of one batch, each batch with its members' places."""
+    groups: dict[Family | int, list[int]] = {}
+    for place, law in enumerate(laws):
+        plain = isinstance(law, Member) and law.literal and not law.gaps
+        groups.setdefault(law.family if plain else place, []).append(place)  # type: ignore[attr-defined]
+    batches: list[tuple[Law, list[int]]] = []
+    for family, places in groups.items():
+        if isinstance(family, int) or len(places) == 1:
+            batches.append((laws[places[0]], places))
+        else:
+            table = np.array([laws[place].parameters for place in places])  # type: ignore[attr-defined]
+            batches.append((Member(family, list(table.T)), places))
+    return batches

@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from provsql_py.readouts.laws.base import Law
+from provsql_py.readouts.laws.base import Law, weighting
 from provsql_py.readouts.laws.numbers import (
     Integrand,
     Real,
@@ -74,11 +74,11 @@ class Mixture(Composite):
         self, integrand: Integrand, shape: Shape, breaks: Sequence[Real] = ()
     ) -> list[Scaled]:
         shape = np.broadcast_shapes(shape, self.shape)
-        results = [part.integrate(integrand, shape, breaks) for part in self.parts]
-        return [
-            total_of(Scaled(v, log + w) for (v, log), w in zip(own, self.log_weights, strict=True))
-            for own in zip(*results, strict=True)
+        results = [
+            part.integrate(weighting(integrand, lambda x, log=log: (x, log)), shape, breaks)  # type: ignore[misc]
+            for part, log in zip(self.parts, self.log_weights, strict=True)
         ]
+        return [total_of(own) for own in zip(*results, strict=True)]
 
     def _where_possible(self, values: Iterable[Real], otherwise: float) -> Iterable[Real]:
         for value, log_weight in zip(values, self.log_weights, strict=True):

@@ -16,19 +16,19 @@ from provsql_py.readouts import effort
 from provsql_py.readouts.laws.base import Law
 from provsql_py.readouts.laws.compound import Compound
 from provsql_py.readouts.laws.extreme import Extreme, ExtremeOfRows
-from provsql_py.readouts.laws.member import Member
+from provsql_py.readouts.laws.member import Member, batched
 from provsql_py.readouts.laws.mixture import Mixture
 from provsql_py.readouts.laws.numbers import Real, row_sum, single
 from provsql_py.readouts.laws.table import Point, Table
 from provsql_py.readouts.rules import algebra, combining, events, maps
 from provsql_py.readouts.rules.frames import Frame
 from provsql_py.readouts.rules.linear import form_of
-from provsql_py.readouts.rules.pivots import with_pivot
+from provsql_py.readouts.rules.pivots import by_rule_or_pivot, with_pivot
 from provsql_py.readouts.rules.ranges import range_of
 from provsql_py.readouts.rules.switches import switches
 
 _SHARED = "the arguments share a variable"
-_MOST_PARTS = 2000
+_FEW_PARTS, _MOST_PARTS = 4, 2000
 
 
 def law_of(gate: Gate, frame: Frame) -> Law:
@@ -36,19 +36,15 @@ def law_of(gate: Gate, frame: Frame) -> Law:
     if frame.fixed(gate):
         value = frame.value(gate)
         return Point(np.where(value == UNKNOWN, np.nan, value) if gate.kind == EVENT else value)
-    law: Law | None = frame.memo.get(("law", gate)) or frame.dependence.drawn.laws.get(gate)
-    if law is None:
-        with effort.deeper():
-            try:
-                law = _by_rule(gate, frame)
-            except Declined as declined:
-                try:
-                    law = with_pivot([gate], frame, lambda pivot: _compound(gate, pivot, frame))
-                except Declined:
-                    raise declined from None
-        frame.memo["law", gate] = law
+    law = frame.dependence.drawn.laws.get(gate) or by_rule_or_pivot(
+        gate, frame, _by_rule, _by_pivot
+    )
     effort.require_dimensions(law.dimensions)
     return law
+
+
+def _by_pivot(gate: Gate, frame: Frame) -> Law:
+    return with_pivot([gate], frame, lambda pivot: _compound(gate, pivot, frame))
 
 
 def _by_rule(gate: Gate, frame: Frame) -> Law:
@@ -84,6 +80,7 @@ def _is_affine(gate: Gate, free: Sequence[Gate]) -> bool:
 
 
 def _compound(gate: Gate, pivot: Gate, frame: Frame) -> Law:
+    effort.require_dimensions(pivot.continuous)
     law = law_of(pivot, frame)
     breaks = [] if law.discrete else switches([gate], pivot, (law.low, law.high), frame)
     compound = Compound(
@@ -193,6 +190,11 @@ def _extreme(gate: Gate, op: str, frame: Frame) -> Law:
         law = law_of(make(op, *group), frame)
         closed = parts and not largest and _closed_minimum(parts[-1], law)
         parts[len(parts) - bool(closed) :] = [closed or law]
+    if len(parts) > _FEW_PARTS and not gate.rows:
+        parts = [
+            ExtremeOfRows(law, len(places), largest) if len(places) > 1 else law
+            for law, places in batched(parts)
+        ]
     if len(parts) > _MOST_PARTS:
         raise Declined(f"the {op} has too many arguments")
     extreme = parts[0] if len(parts) == 1 else Extreme(parts, largest)

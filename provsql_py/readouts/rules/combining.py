@@ -9,6 +9,7 @@ import numpy as np
 from provsql_py import families
 from provsql_py.circuit.operations import ARITHMETIC
 from provsql_py.errors import Declined
+from provsql_py.readouts.effort import TooManyVariables
 from provsql_py.readouts.laws.base import Law
 from provsql_py.readouts.laws.compound import Compound
 from provsql_py.readouts.laws.member import Member
@@ -36,7 +37,7 @@ def sum_of(terms: Iterable[Term], constant: Real) -> Law:
         if len(kinds) > _MOST_KINDS:
             kinds = _without_tables(kinds, tables)
         if len(kinds) > _MOST_KINDS:
-            raise Declined("the sum has no closed form, and too many terms for quadrature")
+            raise TooManyVariables("the sum has no closed form, and too many terms for quadrature")
     if len(kinds) > 1 or tables:
         kinds = _without_tables(kinds, tables)
     laws = [maps.affine(law, scale, 0.0) for scale, law in kinds]
@@ -86,7 +87,9 @@ def product_of(laws: Iterable[Law]) -> Law:
         else:
             kinds.append(law)
         if len(kinds) > _MOST_KINDS:
-            raise Declined("the product has no closed form, and too many factors for quadrature")
+            raise TooManyVariables(
+                "the product has no closed form, and too many factors for quadrature"
+            )
     return reduce(lambda x, y: combine("mul", x, y), kinds)
 
 

@@ -29,7 +29,7 @@ from provsql_py.readouts.rules.combining import pivot_order
 from provsql_py.readouts.rules.frames import Frame
 from provsql_py.readouts.rules.linear import form_of, times
 from provsql_py.readouts.rules.maps import LOG_NEGLIGIBLE
-from provsql_py.readouts.rules.pivots import is_sole, with_pivot
+from provsql_py.readouts.rules.pivots import by_rule_or_pivot, is_sole, with_pivot
 from provsql_py.readouts.rules.switches import is_comparison, switches
 
 _CONNECTIVES = ("times", "plus", "not")
@@ -40,18 +40,7 @@ def chances(event: Gate, frame: Frame) -> Tails:
     if frame.fixed(event):
         truth = np.where((value := frame.value(event)) == UNKNOWN, np.nan, value)
         return np.log(truth), np.log(1 - truth)
-    known: Tails | None = frame.memo.get(("chances", event))
-    if known is None:
-        with effort.deeper():
-            try:
-                known = _by_rule(event, frame)
-            except Declined as declined:
-                try:
-                    known = _by_pivot(event, frame)
-                except Declined:
-                    raise declined from None
-        frame.memo["chances", event] = known
-    return known
+    return by_rule_or_pivot(event, frame, _by_rule, _by_pivot)
 
 
 def _by_rule(event: Gate, frame: Frame) -> Tails:
@@ -122,8 +111,10 @@ def _by_pivot(event: Gate, frame: Frame) -> Tails:
         return chances(event, frame)
 
     def attempt(pivot: Gate) -> Tails:
+        sole = pivot.kind != EVENT and is_sole(pivot, [event], frame)
+        effort.require_dimensions(pivot.continuous and not sole)
         law = building.law_of(pivot, frame)
-        if pivot.kind != EVENT and is_sole(pivot, [event], frame):
+        if sole:
             with suppress(Declined):
                 return _by_cells(event, pivot, law, frame)
         breaks = [] if law.discrete else switches([event], pivot, (law.low, law.high), frame)
@@ -144,6 +135,8 @@ def _by_cells(event: Gate, pivot: Gate, law: Law, frame: Frame) -> Tails:
     """An event on one variable holds on some intervals of it, whose masses are exact."""
     shape = np.broadcast_shapes(frame.shape_for([event]), law.shape)
     places = switches([event], pivot, (law.low, law.high), frame)
+    if law.continuous and not any(map(np.ndim, places)):
+        places = list(set(places).difference(before(np.array(places))))
     edges = np.broadcast_arrays(padded(-np.inf, len(shape)), *places, np.inf)
     edges = np.sort(np.stack(edges), axis=0)
     effort.spend(edges.size * np.prod(shape) / edges[0].size)

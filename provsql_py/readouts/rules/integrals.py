@@ -46,6 +46,7 @@ def _averaged(roots: Sequence[Gate], frame: Frame, given: Integrand) -> list[Sca
     """The mean of what `given` makes of the frame in which a pivot is fixed."""
 
     def attempt(pivot: Gate) -> list[Scaled]:
+        effort.require_dimensions(pivot.continuous)
         law = building.law_of(pivot, frame)
         breaks = [] if law.discrete else switches(roots, pivot, (law.low, law.high), frame)
         rows = max(gate.rows for gate in frame.open_gates(roots))

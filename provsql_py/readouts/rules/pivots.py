@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TypeVar
 
 from provsql_py.circuit.gates import Gate
@@ -13,6 +14,28 @@ from provsql_py.readouts.rules.frames import Frame
 Result = TypeVar("Result")
 _MOST_GATES = 2000
 _MOST_TRIED = 4
+
+
+def by_rule_or_pivot(
+    gate: Gate,
+    frame: Frame,
+    by_rule: Callable[[Gate, Frame], Result],
+    by_pivot: Callable[[Gate, Frame], Result],
+) -> Result:
+    """The first that does not decline. The frame remembers both answers and refusals."""
+    key, refusal = (by_rule, gate), (by_rule, gate, effort.dimensions())
+    if key not in frame.memo and refusal not in frame.memo:
+        with effort.deeper():
+            try:
+                frame.memo[key] = by_rule(gate, frame)
+            except Declined as declined:
+                frame.memo[refusal] = declined.reason
+                if not isinstance(declined, effort.TooManyVariables):
+                    with suppress(Declined):
+                        frame.memo[key] = by_pivot(gate, frame)
+    if key not in frame.memo:
+        raise Declined(frame.memo[refusal])
+    return frame.memo[key]  # type: ignore[no-any-return]
 
 
 def with_pivot(roots: Sequence[Gate], frame: Frame, attempt: Callable[[Gate], Result]) -> Result:
@@ -42,9 +65,10 @@ def is_sole(pivot: Gate, roots: Sequence[Gate], frame: Frame) -> bool:
 
 def _candidates(roots: Sequence[Gate], frame: Frame) -> list[Gate]:
     """Cuts, best first: one that fixes everything, shared ones, parameters, then any."""
-    order = frame.open_gates(roots)
+    too_deep = any(frame.rank(root)[0] > _MOST_GATES for root in roots if frame.scope(root))
+    order = [] if too_deep else frame.open_gates(roots)
     effort.spend(50 * len(order))
-    if len(order) > _MOST_GATES:
+    if too_deep or len(order) > _MOST_GATES:
         raise Declined("the expression is too large to condition on its shared variables")
     uses = Counter(arg for gate in order for arg in gate.args) + Counter(roots)
     parameters = {arg for gate in order if gate.op == "rv" for arg in gate.args}

@@ -44,13 +44,12 @@ def _plainer(_: Gate, gate: Gate) -> Gate:
         if is_random(location := gate.args[slot]):
             noise = gates.rebuild(gate, (*gate.args[:slot], gates.NOUGHT, *gate.args[slot + 1 :]))
             return make("add", location, noise)
-    elif gate.op == "element" and is_random(gate.args[1]) and is_random(vector := gate.args[0]):
+    elif gate.op == "element" and all(map(is_random, gate.args)):
+        vector, index = gate.args
         if vector.op == "vector" and len(vector.args) <= _FEW_ENTRIES:
             chosen = make("ln", gates.value(-1))  # no value, for an index that is out of range
             for place, entry in reversed(list(enumerate(vector.args, 1))):
-                chosen = make(
-                    "mixture", make("eq", gate.args[1], gates.value(place)), entry, chosen
-                )
+                chosen = make("mixture", make("eq", index, gates.value(place)), entry, chosen)
             return chosen
     return gate
 

@@ -58,9 +58,9 @@ def central(plate: Gate, power: int, rest: "algebra.Monomial", frame: Frame) -> 
 
 def _with_others(row: Gate, rows: int, rest: "algebra.Monomial", frame: Frame) -> Real | None:
     (other, power), *more = rest
-    if not more and power == 1 and other.op == "plate" and other.data[:2] == ("add", rows):
-        if frame.rows_independent(row, *other.args):
-            return row_sum(algebra.central([(row, 1), (other.args[0], 1)], frame), rows)
+    is_sum = not more and power == 1 and other.op == "plate" and other.data[:2] == ("add", rows)
+    if is_sum and frame.rows_independent(row, *other.args):
+        rest = ((other.args[0], 1),)
     return row_sum(algebra.central([(row, 1), *rest], frame), rows)
 
 
