@@ -19,7 +19,7 @@ from provsql_py.lineage.formulas import Formulas
 from provsql_py.lineage.inputs import Variable
 from provsql_py.lineage.lowering import lower
 from provsql_py.lineage.probability import Solver
-from provsql_py.lineage.tables import Array, Table
+from provsql_py.lineage.tables import Array
 from provsql_py.lineage.unfolding import has_rows
 from provsql_py.runtime import Settings
 
@@ -107,12 +107,12 @@ def _summary(
         coin = laws.coin(gates.value(math.exp(min(true, false))), identity)
         return {first: coin if true < false else make("not", coin)}
     try:
-        values, weights, _ = _table(solver, members)
+        values, weights, _ = solver.table(members)
     except Declined:
         parts = solver.tallies.parts(members)
         if len(members) > 1 or first.op != "add" or len(parts) == 1:
             raise
-        tables = (_table(solver, part) for part in parts)
+        tables = (solver.table(part) for part in parts)
         terms = (_categorical(v[:, 0], w, f"{identity}.{n}") for n, (v, w, _) in enumerate(tables))
         return {first: make("add", *terms)}
     summaries = {}
@@ -128,14 +128,8 @@ def _summary(
     if len(members) == 1:
         numbers = [_categorical(values[:, 0], weights, identity)]
     else:
-        outcome = _categorical(np.arange(len(weights)) + 1.0, weights, identity)
+        outcome = _categorical(np.arange(1, len(weights) + 1, dtype=float), weights, identity)
         numbers = [make("element", gates.vector(column), outcome) for column in values.T]
     for gate, number in zip(members, numbers, strict=True):
         summaries[gate] = make("eq", number, gates.UNIT) if gate.kind == EVENT else number
     return summaries
-
-
-def _table(solver: Solver, members: Sequence[Gate]) -> Table:
-    return solver.attempt(
-        lambda: solver.tallies.joint(members), gates.intern("vector", tuple(members))
-    )

@@ -38,7 +38,7 @@ def simple_step(formulas: Formulas, gate: Gate) -> Step | None:
         chosen, rest = (math.fsum(map(choice.rows.__getitem__, r)) for r in (operands, others))
         return Step("cases", (ONE, ZERO), (chosen, rest + choice.none))
     simpler = _propagated(formulas, gate.op, operands) or _factored(formulas, gate.op, operands)
-    return simpler and Step("times", [simpler])
+    return Step("times", [simpler]) if simpler else None
 
 
 def split(formulas: Formulas, gate: Gate) -> Step:
@@ -51,7 +51,7 @@ def split(formulas: Formulas, gate: Gate) -> Step:
 
 def _propagated(formulas: Formulas, op: str, operands: Sequence[Gate]) -> Gate | None:
     """`x and f(x)` is `x and f(true)`, and `x or f(x)` is `x or f(false)`."""
-    known, units = {}, {}
+    known, units = dict[Gate, Gate](), dict[Gate, None]()
     for operand in operands:
         row = operand.args[0] if operand.op == "not" else operand
         is_lone = row.op == "input" and len(formulas.choices[formulas.variable[row]].rows) == 1

@@ -78,10 +78,7 @@ class Expectation:
     def _nonlinear(self, gate: Gate, condition: Gate) -> float:
         if self._log_given < -600:
             raise Declined("the evidence is too unlikely for a double")
-        tallies, is_average = (
-            self._solver.tallies,
-            gate.op == "div" and gate.args[1].op == "greatest",
-        )
+        is_average = gate.op == "div" and gate.args[1].op == "greatest"
         if is_average and condition is ONE and gate.args[1].args[1:] == (UNIT,):
             total, count = gate.args[0], gate.args[1].args[0]
             terms = total.args if total.op == "add" else (total,)
@@ -89,7 +86,7 @@ class Expectation:
                 total = make("add", *map(self._with_mean, terms))
                 return self._average(total, count) / math.exp(self._log_given)
         both = self._only_rows(make("mixture", make("times", condition, self._given), gate, NOUGHT))
-        values, weights, _ = self._solver.attempt(lambda: tallies.joint([both]), both)
+        values, weights, _ = self._solver.table([both])
         return float(weights @ values[:, 0]) / math.exp(self._log_given)
 
     def _is_row(self, term: Gate) -> bool:
@@ -114,13 +111,10 @@ class Expectation:
 
     def _average(self, total: Gate, count: Gate) -> float:
         """E[S / max(N, 1)], from the polynomials E[t^N] and E[S t^N] of independent parts."""
-        tallies = self._solver.tallies
         chances, sums = np.ones(1), np.zeros(1)
-        for part in tallies.parts([total, self._only_rows(count)]):
+        for part in self._solver.tallies.parts([total, self._only_rows(count)]):
             poll()
-            values, weights, _ = self._solver.attempt(
-                lambda p=part: tallies.joint(p), make("add", *part)
-            )  # type: ignore[misc]
+            values, weights, _ = self._solver.table(part)
             if (values[:, 1] % 1).any() or not 0 <= values[:, 1].min() <= values[:, 1].max() < 1e7:
                 raise Declined("the divisor is not a count")
             counts = values[:, 1].astype(int)

@@ -34,7 +34,7 @@ class Variable(NamedTuple):
 
 def token_of(gate: Gate) -> str:
     """The token of an `input` gate."""
-    return gate.identity[1:]  # type: ignore[no-any-return]
+    return gate.identity[1:]
 
 
 def read(listed: str) -> Reading:

@@ -5,7 +5,7 @@ caching, or goes to the junction tree, or is sampled.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -19,7 +19,7 @@ from provsql_py.lineage import junction, odds, sampling
 from provsql_py.lineage.decomposition import Step, simple_step, split
 from provsql_py.lineage.formulas import Formulas
 from provsql_py.lineage.odds import Odds
-from provsql_py.lineage.tables import NEGLIGIBLE
+from provsql_py.lineage.tables import NEGLIGIBLE, Table
 from provsql_py.lineage.tallies import Tallies
 
 # From the cheapest. A report names the last that was needed.
@@ -49,12 +49,14 @@ class Solver:
         """The probability of an event."""
         return self._known.get(event) or self._solve(event, self._hard)
 
-    def attempt(
-        self, work: Callable[[], Result], gate: Gate, effort: int = _SECOND_EFFORT
-    ) -> Result:
-        """Some work on a gate, declined when it costs too much for that gate's size."""
-        size = len(walk([gate]))
-        per_gate = _EFFORT_PER_GATE * (8 if self.formulas.is_numeric(gate) else 1)
+    def table(self, roots: Sequence[Gate]) -> Table:
+        """The exact joint law of some gates, unless that costs too much."""
+        return self._attempt(lambda: self.tallies.joint(roots), roots, _SECOND_EFFORT)
+
+    def _attempt(self, work: Callable[[], Result], roots: Sequence[Gate], effort: int) -> Result:
+        """Some work on gates, declined when it costs too much for their size."""
+        size = len(walk(roots))
+        per_gate = _EFFORT_PER_GATE * (8 if any(map(self.formulas.is_numeric, roots)) else 1)
         self.formulas.budget = (effort + per_gate * size) * (
             1 if self._may_sample else _PERSISTENCE
         )
@@ -104,7 +106,7 @@ class Solver:
 
     def _hard(self, gate: Gate) -> Odds:
         def decompose(effort: int) -> Callable[[], Odds]:
-            return lambda: self.attempt(lambda: self._solve(gate, self._expand), gate, effort)
+            return lambda: self._attempt(lambda: self._solve(gate, self._expand), [gate], effort)
 
         entries = _TABLE_ENTRIES * (1 if self._may_sample else _PERSISTENCE)
         attempts = [("convolution", decompose(3 * _SECOND_EFFORT))]

@@ -149,7 +149,7 @@ def _graph(rules: Gate) -> dict[float, Edges]:
 def _number(gate: Gate) -> float:
     if gate.op != "value" or gate.rows:
         raise MalformedValue("the rows of a recursive query are literal numbers")
-    return gate.data  # type: ignore[no-any-return]
+    return gate.data
 
 
 def _add(edges: Edges, source: float, event: Gate) -> None:

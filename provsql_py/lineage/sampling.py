@@ -37,9 +37,9 @@ def estimate(
     worlds = _Worlds(formulas, gate, rng)
     outcomes = (True, False) if gate.op == "times" else (True,)
     sides = {
-        side: _Clauses(worlds, found)
+        side: _Clauses(worlds, listed)
         for side in outcomes
-        if (found := _clauses(formulas, gate, side))
+        if (listed := _clauses(formulas, gate, side))
     }
     side = min(sides, key=lambda side: sides[side].log_total, default=True)
     clauses = sides.get(side)
@@ -71,12 +71,12 @@ def _mean(
     while draws < least * (_MOST_ROUNDS if persists else 1):
         progress(f"{draws:,} draws")
         values = draw(min(least - draws % least, max(8, _CELLS // cost)))
-        total, squares = total + values.sum(), squares + values @ values
+        total, squares = total + float(values.sum()), squares + float(values @ values)
         draws += len(values)
         error = math.sqrt(max(0.0, squares - total**2 / draws)) / draws
         if not draws % least and total and error <= total / draws / math.sqrt(request.least_ess):
             break
-    return float(total / draws), error, draws
+    return total / draws, error, draws
 
 
 class _Worlds:

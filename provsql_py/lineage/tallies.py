@@ -113,7 +113,7 @@ class Tallies:
     def _enumerated(self, roots: Sequence[Gate], choices: Sequence[Variable]) -> Table:
         """All worlds of a few variables at once."""
         states = np.indices([len(choice.rows) + 1 for choice in choices]).reshape(len(choices), -1)
-        rows, weights = {}, np.ones(states.shape[1])
+        rows, weights = dict[Gate, Array](), np.ones(states.shape[1])
         for choice, state in zip(choices, states, strict=True):
             rows.update((row, (state == n) * 1.0) for n, row in enumerate(choice.rows, 1))
             weights = weights * np.array([choice.none, *choice.rows.values()])[state]

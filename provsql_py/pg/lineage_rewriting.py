@@ -77,7 +77,7 @@ class _Catalog:
         return bool(spi.value(_COMMENT, ("text",), relation) == "Computed by create_table.")
 
     def hidden_table(self, relation: str) -> str | None:
-        return spi.value(_HIDDEN, ("text",), relation)  # type: ignore[no-any-return]
+        return spi.value(_HIDDEN, ("text",), relation)
 
     def type_name(self, oid: int) -> str:
         if oid not in self._types:

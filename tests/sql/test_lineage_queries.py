@@ -171,7 +171,9 @@ def test_rewriting_needs_neither_writes_nor_the_search_path(module_db, ask):
 def test_views_and_tables_are_tracked_in_turn(module_db, ask):
     for maker in ("create_view", "create_table"):
         with module_db.transaction(force_rollback=True):
-            sql = "SELECT city, max(age) AS oldest FROM person GROUP BY city"
+            sql = (
+                "SELECT city, max(age) AS oldest, provenance() AS provsql FROM person GROUP BY city"
+            )
             module_db.execute(f"SELECT {maker}('\"Odd Place\".Cities', %s)", (sql,))
             joined = """SELECT name, probability(provenance()) FROM "Odd Place".cities JOIN person USING (city)
                         WHERE NOT oldest > 35 AND id <> 2"""

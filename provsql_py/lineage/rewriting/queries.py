@@ -22,7 +22,7 @@ class Rewritten:
         self._scope = Scope(Statement(catalog, _subquery))
         node = syntax.query(read(sql, parameter_types))
         self._relation = _query(node, self._scope, stored)
-        self._names = [name for name, _ in self._scope.describe(self._relation.sql())]
+        self._columns = self._scope.describe(self._relation.sql())
 
     @property
     def needs_event(self) -> bool:
@@ -44,8 +44,12 @@ class Rewritten:
         return self.ending_in(events.EVENT) if self.needs_event else self.plain()
 
     def definition(self, is_view: bool) -> str:
-        """The query of a view or of a table."""
-        if "provsql" in self._names:
+        """The query of a view or of a table. A last output `provsql` gives way to the real one."""
+        columns, outputs = self._columns, self._relation.outputs
+        is_spelled_out = columns[-1:] in ([("provsql", events.EVENT)], [("provsql", events.TOKEN)])
+        if is_spelled_out and self._relation.factors and len(outputs) == len(columns):
+            columns, self._relation = columns[:-1], replace(self._relation, outputs=outputs[:-1])
+        if "provsql" in dict(columns):
             raise refusal("an output named provsql", "That column is added: leave it out.")
         if not is_view:
             return self.ending_in(events.TOKEN)

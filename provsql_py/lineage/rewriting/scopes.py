@@ -13,7 +13,9 @@ from provsql_py.lineage.rewriting.tokens import Pieces, to_describe
 class Catalog(Protocol):
     """What the rewriter asks of the database."""
 
-    aggregates: frozenset[str]
+    @property
+    def aggregates(self) -> frozenset[str]:
+        """The names of all aggregates."""
 
     def describe(self, sql: str) -> list[tuple[str, str]]:
         """The name and the qualified type of each column of a query, which is not run."""

@@ -130,7 +130,8 @@ def is_query(pieces: Pieces) -> bool:
 
 def query(pieces: Pieces) -> Query:
     """The clauses of a query."""
-    definitions, recursive = [], starts(pieces, "with", "recursive")
+    definitions: list[Definition] = []
+    recursive = starts(pieces, "with", "recursive")
     if starts(pieces, "with"):
         pieces = pieces[recursive:]
         while not definitions or starts(pieces, ","):
