@@ -10,6 +10,7 @@ from provsql_py.samplers.target import Goal, Sample, Target
 
 CHAINS = 4
 LARGEST_RHAT = 1.01
+HOPELESS_RHAT = 1.5
 FEWEST_DRAWS = 100
 MOST_GROWTH = 4.0
 
@@ -41,6 +42,7 @@ def extend_until(
             ess = float(sizes.min())
             growth = max(goal.ess / ess, (rhats.max() - 1) / (LARGEST_RHAT - 1))
             hopeless = length > most / 8 and length * goal.ess / ess > 3 * most
+            hopeless = hopeless or (length >= 3 * FEWEST_DRAWS and rhats.max() > HOPELESS_RHAT)
             finished = growth <= 1 or length >= most or hopeless
             if not finished or some.shape == draws.shape:
                 break

@@ -8,26 +8,28 @@ import numpy as np
 from provsql_py import runtime
 from provsql_py.errors import Declined
 from provsql_py.samplers import metropolis, mixture, psis, weights
-from provsql_py.samplers.modes import survey_if_any
+from provsql_py.samplers.modes import all_peaks
 from provsql_py.samplers.target import Goal, Sample, Target
 
 MOST_ADAPTATIONS = 5
 GOOD_SHARE = 0.5
+THOROUGH_DRAWS, CHEAP_WORK = 10_000, 3000
 # Past 1/2 the weights have no variance, and the estimate's error is itself poorly known.
-STRICT_PARETO_K = 0.55
+STRICT_PARETO_K = 0.5
 
 #: Makes `count` points, and returns them with their log weights.
 Source = Callable[[int], tuple[np.ndarray, np.ndarray]]
 
 
 def sample(target: Target, generator: np.random.Generator, goal: Goal) -> Sample:
-    """Start from the Laplace approximation, or from short chains, and refit while that helps."""
-    found = survey_if_any(target, generator)
-    proposal = found.mixture() if found else metropolis.fit_by_chains(target, generator)
+    """Start from the Laplace approximation, or from settled particles, and adapt."""
+    found = all_peaks(target, generator)
+    proposal = found.mixture() if found else metropolis.explore(target, generator).shape()
     dimension = target.dimension
     pilot = 400 + 10 * dimension
     drawn = _source(target, proposal, generator)(pilot)
     share = weights.effective_size(drawn[1]) / pilot
+    adapted = share <= GOOD_SHARE
     for attempt in range(MOST_ADAPTATIONS):
         if share > GOOD_SHARE or share == 0:
             break
@@ -45,7 +47,12 @@ def sample(target: Target, generator: np.random.Generator, goal: Goal) -> Sample
             break
     if share < least_share(dimension) and not goal.forced:
         raise Declined(f"a fitted proposal keeps only {share:.1%} of its draws")
-    return draw_until(goal, target, _source(target, proposal, generator), drawn, "estimate")
+    source = _source(target, proposal, generator)
+    if adapted:
+        # The best of several pilots looks better than it is, and a posterior that is far from
+        # normal takes more draws to show its tails.
+        drawn = source(THOROUGH_DRAWS if target.work < CHEAP_WORK else len(drawn[0]))
+    return draw_until(goal, target, source, drawn, "estimate")
 
 
 def least_share(dimension: int) -> float:

@@ -1,7 +1,6 @@
 """Mixtures of multivariate Student t laws: the heavy-tailed stand-in for a posterior."""
 
 from math import lgamma, log, pi
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from provsql_py.samplers.weights import log_sum_exp, normalise, systematic_resam
 MOST_DIMENSIONS = 300
 MOST_COMPONENTS = 10
 FITTING_ROUNDS = 4
+BLOCK_ENTRIES = 60_000
 OVERALL_SHARE = 0.1
 
 
@@ -38,11 +38,16 @@ class Mixture:
     def squared_distances(self, points: np.ndarray) -> np.ndarray:
         """Of each point from each component, in its own metric: (components, points)."""
         distances = np.empty((len(self.means), len(points)))
-        for row, mean, inverse in zip(distances, self.means, self._inverses, strict=True):
-            runtime.poll()
-            standard = (points - mean) @ inverse.T
-            np.einsum("ij,ij->i", standard, standard, out=row)
+        block = max(64, BLOCK_ENTRIES // self.means.size)
+        for start in range(0, len(points), block):
+            standard = self._standardised(points[start : start + block])
+            distances[:, start : start + block] = np.einsum("kin,kin->kn", standard, standard)
         return distances
+
+    def _standardised(self, points: np.ndarray) -> np.ndarray:
+        """(components, dimension, points)."""
+        runtime.poll()
+        return self._inverses @ (np.ascontiguousarray(points.T) - self.means[:, :, None])
 
     def log_components(self, distances: np.ndarray) -> np.ndarray:
         """The log of share × density for each component, from `squared_distances`."""
@@ -68,11 +73,36 @@ class Mixture:
             noise[rows] = noise[rows] @ factor.T
         return noise
 
+    def blended(self, other: "Mixture", share: float) -> "Mixture":
+        """The components of both, the other's last and with this share in all."""
+        return Mixture(
+            np.concatenate([self.means, other.means]),
+            np.concatenate([self.factors, other.factors]),
+            np.log(np.concatenate([self.shares * (1 - share), other.shares * share]) + 1e-300),
+        )
+
     def refitted(self, points: np.ndarray, log_weights: np.ndarray, inertia: float) -> "Mixture":
         """One EM step, in which each present scale matrix counts as `inertia` draws."""
         parts = self.log_components(self.squared_distances(points))
         memberships = np.exp(parts - log_sum_exp(parts, axis=0)) * normalise(log_weights)
-        return _from_memberships(points, memberships, self.factors, inertia)
+        return self.reweighted(points, memberships, inertia)
+
+    def reweighted(self, points: np.ndarray, memberships: np.ndarray, inertia: float) -> "Mixture":
+        """Each component's weighted moments, taken in its own metric to keep them well conditioned."""
+        shares = memberships.sum(axis=1)
+        kept = shares > 1e-6
+        weights = (memberships[kept] / shares[kept, None])[:, None, :]
+        standard = self._standardised(points)[kept]
+        centres = standard @ weights.mT
+        standard -= centres
+        effective = 1.0 / (weights @ weights.mT)
+        scatter = effective * (standard * weights) @ standard.mT + inertia * np.eye(self.dimension)
+        factors = self.factors[kept]
+        return Mixture(
+            self.means[kept] + (factors @ centres)[:, :, 0],
+            factors @ np.linalg.cholesky(scatter / (effective + inertia)),
+            np.log(shares[kept]),
+        )
 
 
 def require_few_dimensions(dimension: int) -> None:
@@ -87,25 +117,6 @@ def choose(generator: np.random.Generator, chances: np.ndarray, count: int) -> n
     return (np.cumsum(chances[:-1], axis=0) < generator.random(count)).sum(axis=0)
 
 
-def _from_memberships(
-    points: np.ndarray, memberships: np.ndarray, factors: np.ndarray, inertia: float
-) -> Mixture:
-    """Weighted moments by QR, since a covariance matrix would square the condition number."""
-    means, fitted, shares = [], [], []
-    for weights, factor in zip(memberships, factors, strict=True):
-        runtime.poll()
-        if (share := weights.sum()) > 1e-6:
-            weights = weights / share
-            effective = 1.0 / (weights @ weights)
-            mean = weights @ points
-            rows = (points - mean) * np.sqrt(effective * weights)[:, None]
-            triangle: Any = np.linalg.qr(np.vstack([rows, np.sqrt(inertia) * factor.T]), mode="r")
-            means.append(mean)
-            fitted.append(triangle.T / np.sqrt(effective + inertia))
-            shares.append(share)
-    return Mixture(np.array(means), np.array(fitted), np.log(shares))
-
-
 def fit(generator: np.random.Generator, points: np.ndarray, log_weights: np.ndarray) -> Mixture:
     """As many components as the points can support, plus one that spans them all."""
     dimension = points.shape[1]
@@ -114,24 +125,22 @@ def fit(generator: np.random.Generator, points: np.ndarray, log_weights: np.ndar
         systematic_resample(generator, log_weights, count), return_counts=True
     )
     points, weights = points[chosen], repeats / count
-    spread = np.sqrt(weights @ (points - weights @ points) ** 2)
-    spread = np.maximum(spread, 1e-12 * np.abs(points[0]) + 1e-100)
-    # Too few points to span the space need more help from the diagonal.
-    floor = np.diag(spread)[None] * (1e-6 if len(points) > 5 * dimension else 1.0)
-    overall = _from_memberships(points, weights[None], floor, dimension)
+    mean = weights @ points
+    spread = np.maximum(np.sqrt(weights @ (points - mean) ** 2), 1e-12 * np.abs(mean) + 1e-100)
+    overall = Mixture(mean[None], np.diag(spread)[None], np.zeros(1))
+    # Each pass shrinks the directions in which the points hardly vary, if they span the space.
+    for _ in range(4 if len(points) > 5 * dimension else 1):
+        overall = overall.reweighted(points, weights[None], dimension)
     components = min(MOST_COMPONENTS, len(points) // (40 + dimension * (dimension + 10)))
     if components < 2:
         return overall
     nearest = _clusters(generator, points / spread, components)
     memberships = (nearest == np.arange(components)[:, None]) * weights
-    mixture = _from_memberships(points, memberships, np.repeat(overall.factors, components, 0), 0.1)
+    means, factors = (np.repeat(part, components, 0) for part in (overall.means, overall.factors))
+    mixture = Mixture(means, factors, np.zeros(components)).reweighted(points, memberships, 0.1)
     for _ in range(FITTING_ROUNDS):
         mixture = mixture.refitted(points, np.log(weights), dimension)
-    return Mixture(
-        np.concatenate([mixture.means, overall.means]),
-        np.concatenate([mixture.factors, overall.factors]),
-        np.log([*mixture.shares * (1 - OVERALL_SHARE), OVERALL_SHARE]),
-    )
+    return mixture.blended(overall, OVERALL_SHARE)
 
 
 def _clusters(generator: np.random.Generator, points: np.ndarray, count: int) -> np.ndarray:

@@ -76,6 +76,12 @@ def survey_if_any(target: Target, generator: np.random.Generator) -> Survey | No
         return None
 
 
+def all_peaks(target: Target, generator: np.random.Generator) -> Survey | None:
+    """The survey, if it found no sign of mass away from its peaks."""
+    found = survey_if_any(target, generator)
+    return found if found is not None and found.complete else None
+
+
 def _search(target: Target, generator: np.random.Generator) -> Survey:
     if len(target.discrete):
         raise Declined("discrete variables have no peak to fit")
@@ -106,7 +112,7 @@ def _search(target: Target, generator: np.random.Generator) -> Survey:
             highest = max(highest, climb.values.max())
         known, modes = modes, _add_peaks(modes, climb)
         if {id(mode) for mode in modes} <= {id(mode) for mode in known}:
-            return Survey(modes, highest < max(mode.log_density for mode in modes) + 1.0)
+            return Survey(modes, bool(highest < max(mode.log_density for mode in modes) + 1.0))
         starts = starts[:0]
     return Survey(modes, complete=False)
 

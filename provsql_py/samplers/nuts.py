@@ -9,7 +9,7 @@ from provsql_py import tape
 from provsql_py.errors import Declined
 from provsql_py.samplers import metric, propriety
 from provsql_py.samplers.chains import CHAINS, extend_until
-from provsql_py.samplers.modes import MOST_DIMENSIONS, survey_if_any
+from provsql_py.samplers.modes import MOST_DIMENSIONS, all_peaks
 from provsql_py.samplers.starts import dispersed
 from provsql_py.samplers.target import Goal, Sample, Target, Unreliable
 from provsql_py.samplers.transport import Transport
@@ -79,7 +79,7 @@ class _Run:
         """Draws of the Laplace approximation with its metric, or else dispersed points."""
         target, generator = self._target, self._generator
         # The peak of a hierarchical model lies in its funnel, away from the mass.
-        found = None if target.groups else survey_if_any(target, generator)
+        found = None if target.groups else all_peaks(target, generator)
         if found is not None:
             candidates = found.mixture().draw(generator, 4 * CHAINS)
             values = target.log_density(candidates)
@@ -148,21 +148,28 @@ class _Run:
     def draw(self, goal: Goal, *, final: bool) -> Sample:
         """Unless `final`, a divergence ends the run at once."""
         target = self._target
-        draws = np.empty((CHAINS, 0, target.dimension))
-        divergences = 0
+        pieces: list[np.ndarray] = []
+        divergences = done = 0
 
         def extend(length: int) -> np.ndarray:
-            nonlocal draws, divergences
-            window = self._chains.run(length - draws.shape[1], self._depth)
-            # Running into a restriction of the model's own ends a trajectory without any bias.
-            divergences += int(window.diverged.sum() + (not target.walled) * window.hit_wall.sum())
-            if divergences and not final:
-                raise Declined(f"{divergences:,} of {CHAINS * length:,} trajectories diverged")
-            more = window.draws
-            if self._transport:
-                more = self._transport.to_old(more.reshape(-1, more.shape[2])).reshape(more.shape)
-            draws = np.concatenate([draws, more], axis=1)
-            return draws
+            nonlocal divergences, done
+            while done < length:
+                window = self._chains.run(min(length - done, max(100, done)), self._depth)
+                done += window.draws.shape[1]
+                # Running into a restriction of the model's own ends a trajectory without bias.
+                divergences += int(
+                    window.diverged.sum() + window.hit_wall.sum() * (not target.walled)
+                )
+                if divergences and not final:
+                    raise Declined(f"{divergences:,} of {CHAINS * done:,} trajectories diverged")
+                more = window.draws
+                if self._transport:
+                    more = self._transport.to_old(more.reshape(-1, more.shape[2])).reshape(
+                        more.shape
+                    )
+                pieces.append(more)
+            pieces[:] = [np.concatenate(pieces, axis=1)]
+            return pieces[0]
 
         result, flaw = extend_until(goal, target, "nuts", extend, patience=PATIENCE)
         if divergences:

@@ -144,7 +144,8 @@ class Target:
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         prior, likelihood = self.log_parts(points)
-        return prior + likelihood
+        with np.errstate(over="ignore"):
+            return prior + likelihood
 
     def log_density_and_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values, slopes = self._with_slopes(points)

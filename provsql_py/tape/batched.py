@@ -50,9 +50,7 @@ class Batched:
         held = 1 + sum(stage.entries_per_draw for stage in self._stages)
         self._draws = max(1, min(MOST_DRAWS, MEMORY_ENTRIES // held))
         #: Roughly the arithmetic operations for one point.
-        self.work = sum(
-            node.size + (node.data.size // 4 if node.operation == "matvec" else 0) for node in nodes
-        )
+        self.work = sum(map(_work, nodes))
 
     def __call__(self, points: np.ndarray) -> list[np.ndarray]:
         results = [np.empty((len(points), size)) for size in self._sizes]
@@ -66,6 +64,13 @@ class Batched:
                 for result, value in zip(results, self._values, strict=True):
                     result[rows] = known[value] if type(value) is Node else value
         return results
+
+
+def _work(node: Node) -> int:
+    """A function given to `apply` may state its own as an attribute."""
+    if node.operation == "matvec":
+        return int(node.size + node.data.size // 4)
+    return node.size + int(getattr(node.data, "work", 0))
 
 
 def _split(nodes: list[Node]) -> tuple[list[Node], list[Node], list[Node]]:

@@ -65,14 +65,22 @@ def differentiable(value: Value) -> bool:
 
 def smooth(value: Value) -> bool:
     """Whether the value has no steps or kinks where it is finite, as far as the graph shows."""
+    return _inner_operations(value).isdisjoint({*STEPS, "absolute", "maximum"})
+
+
+def stepped(value: Value) -> bool:
+    """Whether the value may jump where it is finite."""
+    return not _inner_operations(value).isdisjoint(STEPS)
+
+
+def _inner_operations(value: Value) -> set[str]:
+    """Those that do more than decide where the value is −∞."""
     nodes = schedule([value.node()]) if type(value) is Tracer else []
     reached = set(nodes[-1:])
     for node in reversed(nodes):
         if node in reached:
-            if node.operation in STEPS or node.operation in ("absolute", "maximum"):
-                return False
             reached.update(node.arguments[1:] if _is_wall(node) else node.arguments)
-    return True
+    return {node.operation for node in reached}
 
 
 def walled(value: Value) -> bool:

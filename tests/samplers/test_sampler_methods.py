@@ -18,7 +18,7 @@ from scipy import special, stats
 from provsql_py import runtime, tape
 from provsql_py.errors import Declined, InferenceFailed
 from provsql_py.samplers import importance, modes, nuts, smc
-from provsql_py.samplers.target import Goal
+from provsql_py.samplers.target import Goal, Group, Target
 
 data_generator = np.random.default_rng(0)
 X = data_generator.normal(size=200)
@@ -84,6 +84,40 @@ def test_a_narrow_mode_is_found_from_any_seed():
         assert [np.exp(mode.log_mass) for mode in found.modes] == pytest.approx(
             [0.8, 0.2], abs=1e-3
         )
+
+
+@pytest.mark.parametrize("method", ["smc", "mh"])
+@pytest.mark.parametrize("knows_prior", [True, False])
+def test_a_curved_ridge_is_followed_to_its_ends(method, knows_prior):
+    """Only a product is seen. The Laplace approximations cover a small part of each arm."""
+    target = with_normal_prior(2, 5.0, lambda point: normal(2.0, point[0] * point[1], 0.3))
+    target.draw_prior = target.draw_prior if knows_prior else None
+    first = np.linspace(-30, 30, 60_001)
+    marginal = stats.norm.pdf(first, 0, 5) * stats.norm.pdf(2, 0, np.hypot(5 * first, 0.3))
+    sample = run(method, target)
+    assert_mean(sample, sample.points**2, marginal @ first**2 / marginal.sum())
+    assert_evidence(sample, np.log(np.trapezoid(marginal, first)))
+
+
+@pytest.mark.parametrize("standardised", [True, False])
+def test_nuts_straightens_groups_with_little_and_much_data(standardised):
+    errors = np.array([0.001] * 6 + [50.0] * 4)
+    data = 0.1 * Y[:10] * np.maximum(1, errors)
+    point = tape.parameters(tape.Graph(12))
+    location, scale, own = point[0], np.exp(point[1]), point[2:]
+    values = location + scale * own if standardised else own
+    prior = normal(location, 0.0, 3.0) + normal(point[1], 0.0, 2.0)
+    prior += tape.total(normal(own, 0.0, 1.0) if standardised else normal(own, location, scale))
+    groups = [Group(np.arange(2, 12), location, scale, standardised)]
+    sample = run("nuts", Target(12, prior, tape.total(normal(data, values, errors)), groups=groups))
+    logs = np.linspace(-12, 6, 400)
+    covariances = [9 + np.diag(np.exp(2 * log) + errors**2) for log in logs]
+    marginal = stats.norm.pdf(logs, 0, 2) * [
+        stats.multivariate_normal.pdf(data, None, each) for each in covariances
+    ]
+    assert_mean(sample, sample.points[:, 1], marginal @ logs / marginal.sum())
+    assert_mean(sample, sample.points[:, 1] ** 2, marginal @ logs**2 / marginal.sum())
+    assert len(sample.points) < 10_000
 
 
 def test_all_eight_sign_flips_are_found_and_weighed():

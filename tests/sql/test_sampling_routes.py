@@ -95,11 +95,11 @@ def test_separated_data_under_flat_priors_are_an_error(session):
 def test_auto_takes_smc_for_several_modes(session):
     total = " + ".join(f"cauchy(0, 0.01, 'e{k}')" for k in range(4))
     evidence = f"observe(normal(normal(1, 2, 'x') ^ 2 + sigmoid({total}) / 1e4, 0.01, 'y'), 9)"
-    report = diagnose(session, evidence)
-    assert report["method"] == "smc"
+    method, ess = session.row(f"SELECT method, ess FROM summary({evidence}) WHERE name = 'x'")
+    assert method == "smc"
     share = special.expit(stats.norm.logpdf(3, 1, 2) - stats.norm.logpdf(-3, 1, 2))
     found = session.one(f"SELECT probability(normal(1, 2, 'x') > 0, {evidence})")
-    assert found == pytest.approx(share, abs=4 * np.sqrt(share * (1 - share) / report["ess"]))
+    assert found == pytest.approx(share, abs=4 * np.sqrt(share * (1 - share) / ess))
 
 
 def test_auto_takes_nuts_for_weakly_observed_groups(session):
