@@ -49,8 +49,6 @@ class Bridge:
     ) -> None:
         if len(points) < FEWEST_DRAWS * max(chains, 1):
             raise Declined(f"{len(points)} posterior draws are too few for bridge sampling")
-        if not np.isfinite(points).all():
-            raise Declined("a posterior draw rounds to an end of its variable's range")
         self._generator = generator
         points = target.smeared(generator, points.copy())
         log_weights = np.zeros(len(points)) if log_weights is None else log_weights

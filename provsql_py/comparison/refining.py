@@ -11,10 +11,11 @@ import numpy as np
 from provsql_py.comparison.bridge import Bridge, Estimate
 from provsql_py.comparison.draws import is_sampled, joint_draws
 from provsql_py.errors import Declined
-from provsql_py.inference.solution import Draws, Report, Request, Solution
+from provsql_py.inference.dirichlet import is_hidden
+from provsql_py.inference.solution import Report, Request, Solution
 from provsql_py.lowering.lowered import Lowered, lower
 from provsql_py.model.parts import Model
-from provsql_py.samplers.target import Target
+from provsql_py.samplers.target import Goal, Sample, Target
 
 #: The standard error at which the work stops.
 PRECISE = 0.005
@@ -70,19 +71,19 @@ def estimate_of(model: Model, solution: Solution, request: Request, options: Opt
     lowered, generator = lower(model), request.rng(_BRIDGE)
     target, count = lowered.target, _EXACT_DRAWS
     for rounds_left in reversed(range(_MOST_ROUNDS)):
-        draws = joint_draws(solution, lowered.drawn, count, generator)
-        bridge = _best_bridge(lowered, draws, generator, options)
+        draws = _points(solution, lowered, count, generator)
+        bridge, size = _best_bridge(target, draws, generator, options), len(draws.points)
         estimate = _with_enough_proposals(bridge, target, options)
-        cost = draws.size * _work(target) * (_EVALUATIONS_PER_CHAIN_DRAW if draws.chains else 3)
+        cost = size * _work(target) * (_EVALUATIONS_PER_CHAIN_DRAW if draws.chains else 3)
         growth = min(
             max(2.0, 2.5 * (estimate.posterior_error / PRECISE) ** 2),
             _MOST_CHAIN_GROWTH if draws.chains else _MOST_GROWTH,
             _BUDGET / cost,
-            _MOST_NUMBERS / (draws.size * model.index.size),
+            _MOST_NUMBERS / (size * model.index.size),
         )
         if not rounds_left or growth < 2 or estimate.posterior_error <= 0.8 * PRECISE:
             break
-        count = ceil(growth * draws.size)
+        count = ceil(growth * size)
         if is_sampled(solution):
             method = solution.report.method
             if not options.may_sample or (method not in _QUICK_TO_REPEAT and not request.forced):
@@ -97,11 +98,31 @@ def estimate_of(model: Model, solution: Solution, request: Request, options: Opt
     return estimate
 
 
+def _points(
+    solution: Solution, lowered: Lowered, count: int, generator: np.random.Generator
+) -> Sample:
+    """The solution's draws in the target's coordinates; or a sampler's, where those cannot be had.
+
+    A value may have rounded to an end of its range. And a Dirichlet's closed form is right for its
+    shares only, not for the gamma variables behind them.
+    """
+    if not (solution.report.method == "conjugate" and any(map(is_hidden, lowered.drawn))):
+        draws = joint_draws(solution, lowered.drawn, count, generator)
+        points = lowered.points(draws.values)
+        if np.isfinite(points).all():
+            return Sample(solution.report.method, points, draws.log_weights, 0.0, draws.chains)
+    from provsql_py.samplers import nuts, smc
+
+    try:
+        return nuts.sample(lowered.target, generator, Goal(count / 4, count))
+    except Declined:
+        return smc.sample(lowered.target, generator, Goal(count / 4, count))
+
+
 def _best_bridge(
-    lowered: Lowered, draws: Draws, generator: np.random.Generator, options: Options
+    target: Target, draws: Sample, generator: np.random.Generator, options: Options
 ) -> Bridge:
-    target, points = lowered.target, lowered.points(draws.values)
-    build = partial(Bridge, target, generator, points, draws.log_weights, draws.chains)
+    build = partial(Bridge, target, generator, draws.points, draws.log_weights, draws.chains)
     if options.proposal:
         return build(options.proposal)
 

@@ -5,7 +5,7 @@ found once; or a link function of such a sum, which is averaged over the fit's p
 """
 
 from collections.abc import Sequence
-from itertools import product
+from itertools import combinations_with_replacement, product
 from typing import NamedTuple
 
 import numpy as np
@@ -18,9 +18,12 @@ from provsql_py.errors import Declined
 from provsql_py.inference.posterior import Posterior
 from provsql_py.inference.questions import Question
 from provsql_py.model.simulation import Simulation
-from provsql_py.readouts import answers
+from provsql_py.readouts import answers, moments
 
 _MOST_TERMS = 1000
+_MOST_COVARYING = 32
+_CANCELLED = 1e-6
+_LOCATION_SCALE = ("normal", "logistic", "laplace")
 _LINKS = ("sigmoid", "normal_cdf", "exp")
 # Nodes below the first share are left out, and those below the second must add next to nothing.
 _DROPPED, _OUTERMOST, _NEXT_TO_NOTHING = 1e-14, 1e-11, 1e-7
@@ -55,6 +58,29 @@ class Formula:
         for place, link in self._links:
             self._means[place] = link(values)
         return float(_products(values, self._holes) @ self._means)
+
+
+class Spread:
+    """Like `Formula`, for the variance of a sum without link functions."""
+
+    def __init__(self, root: Gate, holes: Sequence[Gate], posterior: Posterior) -> None:
+        forms, holed = _forms(root, holes)
+        terms = [term for term in forms[root] if term.factor.flags]
+        if not 0 < len(terms) <= _MOST_COVARYING or any(term.factor in holed for term in terms):
+            raise Declined("the variance is no quadratic form in the literals")
+        self._holes, self._covariances = _places(terms), np.empty((len(terms),) * 2)
+        for first, second in combinations_with_replacement(range(len(terms)), 2):
+            question = Question([terms[first].factor, terms[second].factor], posterior)
+            covariance = moments.covariance(question, scaled=False)
+            self._covariances[first, second] = self._covariances[second, first] = covariance
+        self.size = 1000 + self._covariances.nbytes
+
+    def __call__(self, values: np.ndarray) -> float:
+        coefficients = _products(values, self._holes)
+        variance = float(coefficients @ self._covariances @ coefficients)
+        if not variance > _CANCELLED * (coefficients**2 @ self._covariances.diagonal()):
+            raise Declined("the terms cancel")
+        return variance
 
 
 class _Link:
@@ -157,10 +183,18 @@ def _multiplied(parts: list[list[Term]], holed: set[Gate]) -> list[Term]:
     return terms
 
 
+def standardised(leaf: Gate, holes: Sequence[Gate]) -> Gate:
+    """A leaf as its location plus its scale times noise that has no holes."""
+    if leaf.data.name not in _LOCATION_SCALE:
+        raise Declined(f"the variance of this {leaf.data.name} is no formula")
+    noise = gates.leaf(leaf.data, (gates.NOUGHT, gates.UNIT), "#noise")
+    return make("add", without_noise(leaf, holes), make("mul", leaf.args[1], noise))
+
+
 def without_noise(leaf: Gate, holes: Sequence[Gate]) -> Gate:
     """The mean of a leaf given its parameters, where those cannot leave their domains."""
     name, (first, *others) = leaf.data.name, leaf.args
-    if name in ("normal", "logistic", "laplace"):
+    if name in _LOCATION_SCALE:
         if others[0] in holes or set(holes).isdisjoint(walk(others)):
             return first
     elif (name == "poisson" and first.op == "exp") or (

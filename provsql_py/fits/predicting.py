@@ -1,4 +1,4 @@
-"""Means of many values that differ only in their literals, given one fit.
+"""Means or variances of many values that differ only in their literals, given one posterior.
 
 A shape that keeps coming back gets a `Formula`. Later rows are then neither parsed nor solved:
 their text is cut into pieces, and the literals among those go into the formula.
@@ -17,7 +17,7 @@ from provsql_py.circuit.reading import parse, pieces
 from provsql_py.circuit.storage import is_token
 from provsql_py.circuit.walking import leaves
 from provsql_py.errors import Declined, ProvsqlError
-from provsql_py.fits.formulas import Formula, without_noise
+from provsql_py.fits.formulas import Formula, Spread, standardised, without_noise
 from provsql_py.inference.posterior import Posterior
 
 CACHE_BYTES = 64 * 2**20
@@ -42,23 +42,23 @@ class _Shapes:
         fixed = [place for place in range(count) if place not in (*layout.holes, layout.fresh)]
         self.shape_of = itemgetter(*fixed)
         self.literals_of = itemgetter(*layout.holes, -1)
-        self.known: dict[Any, Formula | int | None] = {}
+        self.known: dict[Any, Formula | Spread | int | None] = {}
 
 
 class Predictor:
     """Answers for the rows whose shape it has learnt."""
 
-    def __init__(self, posterior: Posterior) -> None:
-        self._posterior = posterior
+    def __init__(self, posterior: Posterior, *, variance: bool) -> None:
+        self._posterior, self._variance = posterior, variance
         self._shapes: dict[int, dict[_Layout, _Shapes]] = {}
         self._size = 0
 
     def quick(self, text: str) -> float | None:
-        """The mean by a formula, if there is one for this row."""
+        """The answer by a formula, if there is one for this row."""
         row = pieces(text)
         for shapes in self._shapes.get(len(row), {}).values():
             formula = shapes.known.get(shapes.shape_of(row))
-            if type(formula) is Formula:
+            if callable(formula):
                 return self._evaluate(formula, shapes, row)
         return None
 
@@ -93,7 +93,7 @@ class Predictor:
                 shapes.known[shape] = formula if agrees else None
                 self._size += formula.size
 
-    def _evaluate(self, formula: Formula, shapes: _Shapes, row: list[str]) -> float | None:
+    def _evaluate(self, formula: Formula | Spread, shapes: _Shapes, row: list[str]) -> float | None:
         fresh = shapes.layout.fresh
         if fresh is not None and not self._is_new(row[fresh]):
             return None
@@ -127,20 +127,24 @@ class Predictor:
         # The 1 of `bernoulli(…) = 1` belongs to the shape.
         return _Layout(tuple(holes[: -1 if row[0] == "eq(" else None]), fresh)
 
-    def _compile(self, row: list[str], layout: _Layout) -> Formula:
+    def _compile(self, row: list[str], layout: _Layout) -> Formula | Spread:
         holed = list(row)
         for place in layout.holes:
             holed[place] = _HOLE.format(place)
         root, holes = parse(",".join(holed)), [parse(holed[place]) for place in layout.holes]
-        root = laws.coin_of(root) or root
+        if not self._variance:
+            root = laws.coin_of(root) or root
+        known = root
         if layout.fresh is not None:
-            summands = root.args if root.op == "add" else (root,)
-            is_noise = [gate.identity == row[layout.fresh][1:] for gate in summands]
-            if not any(is_noise) or summands[is_noise.index(True)].op != "rv":
+            summands = list(root.args) if root.op == "add" else [root]
+            noises = [g for g in summands if g.op == "rv" and g.identity == row[layout.fresh][1:]]
+            if not noises:
                 raise Declined("a new variable stands inside the expression")
-            pairs = zip(summands, is_noise, strict=True)
-            root = make("add", *(without_noise(g, holes) if noise else g for g, noise in pairs))
-        variables = set(leaves([root])).difference(holes)
+            summands.remove(noise := noises[0])
+            known = make("add", *summands, *noise.args)
+            replace = standardised if self._variance else without_noise
+            root = make("add", *summands, replace(noise, holes))
+        variables = set(leaves([known])).difference(holes)
         if not variables or any(self._is_new(f"){leaf.identity}") for leaf in variables):
-            raise Declined("the expression is not about the fit's variables alone")
-        return Formula(root, holes, self._posterior)
+            raise Declined("the expression is not about the posterior's variables alone")
+        return (Spread if self._variance else Formula)(root, holes, self._posterior)

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from provsql_py.circuit.gates import Gate
 from provsql_py.comparison.draws import joint_draws
 from provsql_py.comparison.refining import refined
 from provsql_py.errors import Declined, InvalidArgument
@@ -25,6 +26,8 @@ from provsql_py.samplers.weights import effective_size, log_mean_exp, normalise
 FEWEST_TO_MOVE = 200
 # Moving is quicker than starting again only against chains and SMC, and in few dimensions.
 MOST_MOVED_DIMENSIONS = 30
+# One draw of a new variable from its prior would often miss what its rows say.
+_TRIES = 8
 _UPDATE = 5  # the purpose of its generator
 
 
@@ -50,18 +53,12 @@ def continued(old: Kept, new: Model, whole: Model, request: Request, least_ess: 
 
 def _reweighted(old: Kept, new: Model, whole: Model, generator: np.random.Generator) -> Kept:
     check_domains(new)
-    leaves, likelihood = remaining(whole, old.level), new.log_likelihood()
-    if not leaves:
+    if not (leaves := remaining(whole, old.level)):
         raise Declined("nothing is left to draw")
-    try:
-        draws = joint_draws(old, [likelihood, *leaves], 0, generator)
-    except InvalidArgument as improper:
-        raise Declined(improper.message) from None
-    values = {leaf: draws.values[leaf] for leaf in leaves}
+    tries = _TRIES if whole.index.size > old.report.latents else 1
+    draws, gains = _extended(old, new.log_likelihood(), leaves, tries, generator)
     before = np.zeros(draws.size) if draws.log_weights is None else draws.log_weights
-    gains = draws.values[likelihood][:, 0]
-    possible = np.isfinite(gains) & np.all([~np.isnan(v).any(axis=1) for v in values.values()], 0)
-    after = np.where(possible, before + gains, -np.inf)
+    values, after = draws.values, before + gains
     if (kept := after > -np.inf).sum() < FEWEST_TO_MOVE:
         raise Declined("the new rows rule out nearly all of its draws")
     shape = psis.pareto_k(after[kept])
@@ -79,6 +76,30 @@ def _reweighted(old: Kept, new: Model, whole: Model, generator: np.random.Genera
     chains = draws.chains if kept.all() else 0
     draws = Draws(int(kept.sum()), values, after[kept] - after.max(), chains)
     return Kept(report, draws, whole, old.level)
+
+
+def _extended(
+    old: Kept, likelihood: Gate, leaves: list[Gate], tries: int, generator: np.random.Generator
+) -> tuple[Draws, np.ndarray]:
+    """Draws of the leaves, and the log of the mean likelihood over some tries at the new variables.
+
+    Each draw keeps one try, chosen in proportion to its likelihood, so it stays properly weighted.
+    """
+    kept: dict[Gate, np.ndarray] = {}
+    total = np.full(old.points().size, -np.inf)
+    for _ in range(tries):
+        try:
+            draws = joint_draws(old, [likelihood, *leaves], 0, generator)
+        except InvalidArgument as improper:
+            raise Declined(improper.message) from None
+        gains = draws.values.pop(likelihood)[:, 0]
+        outside = np.any([np.isnan(array).any(axis=1) for array in draws.values.values()], axis=0)
+        gains = np.where(outside | ~np.isfinite(gains), -np.inf, gains)
+        total = np.logaddexp(total, gains)
+        chosen = gains + generator.standard_exponential(draws.size) >= total
+        for leaf, array in draws.values.items():
+            np.copyto(kept.setdefault(leaf, array), array, where=chosen[:, None])
+    return draws._replace(values=kept), total - math.log(tries)
 
 
 def _after_reweighting(report: Report, before: np.ndarray, after: np.ndarray) -> Report:

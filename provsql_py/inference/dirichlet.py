@@ -59,13 +59,13 @@ def _gammas(term: Term) -> tuple[Gate, ...]:
             total
             and not (outcomes.rows or outcomes.flags & gates.RANDOM)
             and [share.args for share in shares.args] == [(gamma, total) for gamma in total.args]
-            and all(_is_hidden(gamma) and gamma.args[0].op == "value" for gamma in total.args)
+            and all(is_hidden(gamma) and gamma.args[0].op == "value" for gamma in total.args)
         ):
             return total.args
     raise Declined("the probabilities of an observed categorical are not one literal Dirichlet")
 
 
-def _is_hidden(gamma: Gate) -> bool:
+def is_hidden(gamma: Gate) -> bool:
     if gamma.op != "rv":
         return False
     return (gamma.identity.patterns[0] if gamma.rows else gamma.identity)[:2] in ("##", "#@")

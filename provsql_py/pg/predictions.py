@@ -1,4 +1,4 @@
-"""The short way to a mean, for a query that asks it of many rows under one evidence."""
+"""The short way to a mean or a variance, for a query that asks it of many rows under one evidence."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from provsql_py.runtime import Settings
 if TYPE_CHECKING:
     from provsql_py.fits.predicting import Predictor
 
-Mean = Callable[[str | None, str | None], float | None]
+Readout = Callable[[str | None, str | None], float | None]
 _CONDITIONED = "conditioned("
 _LONGEST_ROW = 20_000
 # A query that reads each of many evidences a few times has no use for a predictor.
@@ -26,8 +26,8 @@ _ANY_SETTINGS = Settings()
 _calls: Counter[int] = Counter()
 
 
-def predicting(ordinary: Mean) -> Mean:
-    """Speeds up a readout that gives a mean."""
+def predicting(ordinary: Readout) -> Readout:
+    """Speeds up `variance`, or a readout that gives a mean."""
 
     @wraps(ordinary)
     def readout(x: str | None, evidence: str | None) -> float | None:
@@ -69,7 +69,7 @@ def _much_used(text: str) -> Posterior | None:
 
 
 @lru_cache(maxsize=4)
-def _predictor(posterior: Posterior, readout: Mean) -> "Predictor":
+def _predictor(posterior: Posterior, readout: Readout) -> "Predictor":
     from provsql_py.fits.predicting import Predictor
 
-    return Predictor(posterior)
+    return Predictor(posterior, variance=readout.__name__ == "variance")

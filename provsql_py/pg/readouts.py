@@ -51,7 +51,7 @@ def expected(x: str | None, evidence: str | None) -> float | None:
     if (gate.flags | given.flags) & gates.INPUT and (
         mean := over_rows("mean", gate, given)
     ) is not None:
-        return mean  # type: ignore[no-any-return]
+        return mean
     return answers.read(answers.mean, [gate], given, settings.current())
 
 
@@ -113,7 +113,7 @@ def probability(event: str | None, evidence: str | None) -> float | None:
 
 def _probability(event: Gate, evidence: Gate, samples: int | None = None) -> float:
     if (found := over_rows("mean", event, evidence)) is not None:
-        return found  # type: ignore[no-any-return]
+        return found
     current = settings.current()
     current = current._replace(rv_mc_samples=samples) if samples else current
     return math.exp(answers.read(answers.log_probability, [event], evidence, current))
@@ -156,5 +156,5 @@ def log_probability(event: str | None, evidence: str | None) -> float | None:
         return None
     gate, given = target(event, "e", EVENT), load_evidence(evidence)
     if (found := over_rows("log_probability", gate, given)) is not None:
-        return found  # type: ignore[no-any-return]
+        return found
     return answers.read(answers.log_probability, [gate], given, settings.current())

@@ -242,3 +242,17 @@ def test_a_posterior_with_many_peaks(db):
     event = " & ".join(f"observe(normal({each} + 0 * {squares[0]}, 1), 6)" for each in squares)
     one = integrate.quad(lambda x: stats.norm.pdf(x, 0.3, 2) * stats.norm.pdf(6, x * x), -6, 6)[0]
     assert db.one(f"SELECT log_evidence({event})") == pytest.approx(4 * math.log(one), abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("event", "truth"),
+    [
+        ("observe(categorical(dirichlet(ARRAY[1, 2, 3]), ARRAY[1, 2, 3]), 1, 4)", -math.log(126)),
+        # Half of this posterior lies below the smallest double.
+        ("observe(poisson(gamma(0.001, 0.001)), 0)", 0.001 * math.log(0.001 / 1.001)),
+    ],
+)
+def test_the_bridge_where_a_closed_form_gives_no_usable_draws(db, event, truth):
+    value, _, converged, error = db.row(f"SELECT * FROM bridge_sampling({event})")
+    assert converged
+    assert abs(value - truth) < 4 * error < 0.03

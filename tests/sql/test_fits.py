@@ -138,9 +138,9 @@ def test_chains_are_continued_too(store):
     add(store, rows(LOGISTIC, 301, 303))
     assert "reweighted by 3 new rows" in report(store)["reason"]
     assert_near_truth(store, 303)
-    add(store, rows(LOGISTIC, 304, 450))
+    add(store, rows(LOGISTIC, 304, 650))
     assert "resampled and moved" in report(store)["reason"]
-    assert_near_truth(store, 450)
+    assert_near_truth(store, 650)
 
 
 def test_rows_that_contradict_the_fit_start_it_afresh(store):
@@ -268,3 +268,26 @@ def test_a_standby_reads_and_continues_fits(new_cluster, postgres, connect):
         SELECT e.reason FROM models, diagnostics(f) d, diagnostics(fit(f & {rows(LOGISTIC, 901, 905)})) e
         WHERE d.latents = 4""")
     assert "reweighted by 5 new rows" in reason
+
+
+def test_a_new_group_every_day(store):
+    """With a flat-tailed likelihood nothing integrates out; the truth is by nested quadrature."""
+    theta = "normal(normal(0, 5, 'mu'), 1, 'theta[' || (id - 1) / 10 || ']')"
+    reasons = []
+    for day in range(30):
+        add(store, rows(f"logistic({theta}, 1, 'y[' || id || ']')", 10 * day + 1, 10 * day + 10))
+        reasons.append(report(store)["reason"])
+    grid, step = np.linspace(-4, 10, 701, retstep=True)
+    own = np.exp(stats.logistic.logpdf(Y[:300].reshape(30, 10, 1), grid).sum(axis=1))
+    links = step * stats.norm.pdf(grid[:, None], grid)
+    logs = np.log(own @ links).sum(axis=0) + stats.norm.logpdf(grid, 0, 5)
+    last = (own[-1] * grid) @ links / (own[-1] @ links)
+    found, shares = report(store), special.softmax(logs)
+    means = store.row(
+        "SELECT expected(variable(f, 'mu'), f), expected(variable(f, 'theta[29]'), f) FROM models"
+    )
+    errors = np.array([0.22, 0.55]) / math.sqrt(found["ess"])
+    assert np.all(np.abs(means - np.array([shares @ grid, shares @ last])) < 4 * errors)
+    truth = special.logsumexp(logs) + math.log(step)
+    assert abs(found["log_evidence"] - truth) < 4 * found["log_evidence_se"] < 0.16
+    assert sum("reweighted by" in reason for reason in reasons) > 12

@@ -35,6 +35,10 @@ CASES = [
         "linear",
         f"expected(normal({LINE} + {GROUP}, {NOISE}, 'y[' || id + 9999 * (id < 31)::int || ']'), f)",
     ),
+    ("linear", f"stddev(normal({LINE} + {GROUP}, {NOISE}), f)"),
+    ("linear", f"variance(laplace({LINE}, 2 + z), f)"),
+    ("sampled", f"variance({WIDE}, f)"),
+    ("sampled", f"variance(sigmoid({WIDE}), f)"),
     ("conjugate", f"expected(normal({B} * x, id) | f)"),
 ]
 
@@ -61,7 +65,7 @@ def test_the_short_way_agrees_with_the_ordinary_one(db, model, readout):
         ordinary = f"-expected(-({arguments}))"
     else:
         target, evidence = arguments.rsplit(",", 1)
-        ordinary = f"-expected(-(({target}) | {evidence}))"
+        ordinary = f"{function}((({target}) | {evidence}) + 0)"
     found, truth = np.array(
         db.rows(
             f"SELECT {readout}, {ordinary} FROM rows, models WHERE name = '{model}' ORDER BY id"
