@@ -1,5 +1,6 @@
 """Readouts of a whole evidence: its named variables, and how it was solved."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,7 @@ def variable(evidence: str | None, name: str | None) -> str | None:
     return dump(names.find(posterior(evidence), name))
 
 
-def draws(evidence: str | None, count: int | None) -> Rows:
+def draws(evidence: str | None, count: int | None) -> Iterable[tuple[int, str, float]]:
     solved = posterior(evidence)
     targets = names.unobserved(solved)
     labels = [names.of_rows(target) for target in targets]
@@ -55,9 +56,12 @@ def draws(evidence: str | None, count: int | None) -> Rows:
     values = np.hstack(
         [np.broadcast_to(a, (count, len(own))) for a, own in zip(arrays, labels, strict=True)]
     )
-    numbers = np.repeat(np.arange(1, count + 1), values.shape[1]).tolist()
     flat = [label for own in labels for label in own]
-    return list(zip(numbers, flat * count, values.ravel().tolist(), strict=True))
+    return (
+        (number, label, value)
+        for number, row in enumerate(values, start=1)
+        for label, value in zip(flat, row.tolist(), strict=True)
+    )
 
 
 def diagnostics(evidence: str | None) -> Rows:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from provsql_py.circuit import gates, identity
 from provsql_py.errors import Declined, InferenceFailed, InvalidArgument, LimitExceeded
@@ -43,27 +44,31 @@ def interval(kind: str) -> Callable[..., Interval]:
 
         return shortest(question, mass)
 
-    def readout(x: str | None, *rest: float | str | None) -> Interval:
-        mass, evidence = (
-            rest if len(rest) == 2 else _mass_or_evidence(rest[0], DEFAULT_MASS, "mass")
-        )
+    def readout(x: str | None, *rest: Any) -> Interval:
+        mass, evidence = _number_and_evidence(rest, DEFAULT_MASS, "mass")
         if x is None or mass is None:
             return None
-        if not 0 < (share := float(mass)) <= 1:
+        if not 0 < mass <= 1:
             raise InvalidArgument(f"the argument mass must be above 0 and at most 1, got {mass}")
-        return read(lambda question: find(question, share), x, evidence and str(evidence))
+        return read(lambda question: find(question, mass), x, evidence)
 
     return readout
 
 
-def _mass_or_evidence(given: object, default: float, argument: str) -> tuple[float, str | None]:
-    """An argument that is NULL or untyped arrives as text, and may be either."""
-    if given is None or spells_evidence(str(given)):
-        return default, given and str(given)  # type: ignore[return-value]
+def _number_and_evidence(
+    given: tuple[Any, ...], default: float, argument: str
+) -> tuple[float | None, str | None]:
+    """One argument alone arrives as text, and may be either."""
+    if len(given) == 2:
+        return given
+    if given[0] is None or spells_evidence(given[0]):
+        return default, given[0]
     try:
-        return float(str(given)), None
+        return float(given[0]), None
     except ValueError:
-        raise InvalidArgument(f'the argument {argument} must be a number, got "{given}"') from None
+        raise InvalidArgument(
+            f'the argument {argument} must be a number, got "{given[0]}"'
+        ) from None
 
 
 def sample(x: str | None, count: int | None, evidence: str | None) -> list[float]:
@@ -74,10 +79,10 @@ def sample(x: str | None, count: int | None, evidence: str | None) -> list[float
     def draw(question: Question) -> list[float]:
         rng = settings.stream(question.settings)
         if question.condition is gates.ONE and not question.gates[0].flags & gates.PLATE:
-            return question.simulate("", count=count, rng=rng).values[0][:, 0].tolist()  # type: ignore[no-any-return]
+            return question.simulate("", count=count, rng=rng).values[0][:, 0].tolist()
         from provsql_py.readouts import closed_forms
 
-        return closed_forms.draw(question, count, rng).tolist()  # type: ignore[no-any-return]
+        return closed_forms.draw(question, count, rng).tolist()
 
     return read(draw, x, evidence) if count else []
 
@@ -104,22 +109,20 @@ def picture(kind: str) -> Callable[..., str | None]:
     """`rv_histogram` or `rv_analytical_curves`, with a size and an evidence, or either alone."""
     argument, default, least = ("bins", 30, 1) if kind == "histogram" else ("samples", 100, 2)
 
-    def readout(x: str | None, *rest: int | str | None) -> str | None:
+    def readout(x: str | None, *rest: Any) -> str | None:
         from provsql_py.readouts import pictures
 
-        size, evidence = rest if len(rest) == 2 else _mass_or_evidence(rest[0], default, argument)
+        size, evidence = _number_and_evidence(rest, default, argument)
         if x is None or size is None:
             return None
-        if not float(size) >= least or float(size) % 1:
-            raise InvalidArgument(
-                f"the argument {argument} must be a whole number, {least} or more, got {size}"
-            )
-        if (count := int(size)) > MAX_POINTS:
+        if size > MAX_POINTS:
             raise LimitExceeded(f"the argument {argument} must be at most {MAX_POINTS:,}")
+        if not size >= least or size % 1:
+            raise InvalidArgument(
+                f"the argument {argument} must be a whole number, {least} or more, got {size:g}"
+            )
         draw = pictures.histogram if kind == "histogram" else pictures.curves
-        return json.dumps(
-            read(lambda question: draw(question, count), x, evidence and str(evidence))
-        )
+        return json.dumps(read(lambda question: draw(question, int(size)), x, evidence))
 
     return readout
 

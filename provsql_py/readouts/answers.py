@@ -60,7 +60,7 @@ def literal_law(question: Question, gate: Gate | None = None) -> list[float] | N
 def mean(question: Question) -> float:
     """E X."""
     if parameters := literal_law(question):
-        return question.gates[0].data.mean(*parameters)  # type: ignore[no-any-return]
+        return question.gates[0].data.mean(*parameters)
     return moment(question, 1, False)
 
 
@@ -69,7 +69,7 @@ def moment(question: Question, order: int, central: bool) -> float:
     gate = question.gates[0]
     if parameters := literal_law(question):
         method = gate.data.central_moment if central else gate.data.moment
-        return method(order, *parameters)  # type: ignore[no-any-return]
+        return method(order, *parameters)
     from provsql_py.readouts import moments
 
     return moments.moment(question, gate, order, central)
@@ -78,7 +78,7 @@ def moment(question: Question, order: int, central: bool) -> float:
 def quantiles(question: Question, levels: Sequence[float]) -> list[float]:
     """The least values at which the distribution function reaches these levels."""
     if parameters := literal_law(question):
-        return question.gates[0].data.quantile(np.array(levels), *parameters).tolist()  # type: ignore[no-any-return]
+        return question.gates[0].data.quantile(np.array(levels), *parameters).tolist()
     from provsql_py.readouts import distributions
 
     return distributions.quantiles(question, np.array(levels, float))
@@ -90,7 +90,7 @@ def log_probability(question: Question) -> float:
     if event.op in ORDERINGS and event.args[1].op == "value":
         leaf, bound = event.args
         if leaf.continuous and (parameters := literal_law(question, leaf)):
-            return leaf.data.log_tails(bound.data, *parameters)[event.op in ("gt", "ge")]  # type: ignore[no-any-return]
+            return leaf.data.log_tails(bound.data, *parameters)[event.op in ("gt", "ge")]
     from provsql_py.readouts import probabilities
 
     return probabilities.chances(question, question.gates[0])[0]

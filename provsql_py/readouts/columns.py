@@ -1,5 +1,8 @@
 """Summaries of a gate's rows by the exact rules, all rows at once."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+
 import numpy as np
 
 from provsql_py.circuit.gates import Gate
@@ -9,6 +12,7 @@ from provsql_py.inference.questions import Question
 from provsql_py.model.variables import width
 from provsql_py.readouts import distributions, elimination, moments, sampled, views
 from provsql_py.readouts.laws.numbers import Level, Real
+from provsql_py.readouts.rules.frames import Drawn, Frame
 
 _FEW_ROWS = 3  # a quadrature has no more coordinates
 
@@ -30,22 +34,32 @@ def exact_columns(question: Question, gate: Gate, levels: Real) -> Real:
     return np.array([np.broadcast_to(row, width(gate)) for row in (*found, *cuts)])
 
 
-def closed_moments(question: Question, gate: Gate, reason: str) -> Real:
-    """The mean and the standard deviation as `expected` and `stddev` would give them."""
+def closed_moments(
+    question: Question, roots: list[Gate], reason: str
+) -> Iterator[tuple[int, Real]]:
+    """The places of the roots whose mean and deviation are better known than their draws tell."""
+    frame = Frame.over([], Drawn(dict.fromkeys(question.drawn), 0))
+    for place, gate in enumerate(roots):
+        with suppress(Declined):
+            if views.is_quadrature(question) or frame.scope(gate):
+                found = _closed_moments(question, gate, reason)
+                yield place, np.array([np.broadcast_to(row, width(gate)) for row in found])
+
+
+def _closed_moments(question: Question, gate: Gate, reason: str) -> tuple[Real, Real]:
+    """As `expected` and `stddev` would give them."""
     try:
-        found = views.exactly(question, _mean_and_spread, [gate], dimensions=2)
+        return views.exactly(question, _mean_and_spread, [gate], dimensions=2)
     except Declined:
         if not question.sampled:
             raise
-        points = question.points(reason)
 
-        def check(values: Real, _: int) -> None:
-            if not np.isnan(sampled.heavy_tails(values, view.weights)).all():
-                raise Declined("the draws have a heavy tail")
+    def check(values: Real) -> None:
+        if not np.isnan(sampled.heavy_tails(values, view.weights)).all():
+            raise Declined("the draws have a heavy tail")
 
-        view = views.PointsView([gate], points, check)
-        found = views.within(view, _mean_and_spread)
-    return np.array([np.broadcast_to(row, width(gate)) for row in found])
+    view = views.PointsView([gate], question.points(reason), check)
+    return views.within(view, _mean_and_spread)
 
 
 def _mean_and_spread(view: views.View) -> tuple[Real, Real]:

@@ -123,4 +123,4 @@ def quantiles(question: Question, levels: Real) -> list[float]:
             lambda law: quantiles_of(law, levels[inner]),
             lambda values, drawn: sampled.quantiles(values[:, None], drawn, levels[inner])[:, 0],
         )
-    return found.tolist()  # type: ignore[no-any-return]
+    return found.tolist()

@@ -44,7 +44,7 @@ def spend(numbers: float = 0) -> None:
     poll()
     if numbers <= _NUMBERS_AT_ONCE:
         _left.numbers -= numbers + _NUMBERS_PER_CALL
-    if numbers > _NUMBERS_AT_ONCE or _left.numbers < 0:
+    if not numbers <= _NUMBERS_AT_ONCE or _left.numbers < 0:
         raise Declined("summing or integrating over the variables would take too long")
 
 

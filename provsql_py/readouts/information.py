@@ -77,7 +77,7 @@ def _expect(law: Law, function: Callable[[Real], Real], shape: tuple[int, ...]) 
 
 def _cells(values: Real, drawn: Sample, power: float = 0.5) -> tuple[Real, Real]:
     """Edges at quantiles, closer in the tails where a density changes fastest, and the masses."""
-    count = max(2, round((drawn.weights @ drawn.weights) ** -power))
+    count = max(2, round(float(drawn.weights @ drawn.weights) ** -power))
     levels = (1 - np.cos(np.linspace(0, np.pi, count + 1))) / 2
     edges = np.unique(sampled.quantiles(values[:, None], drawn, levels))
     if len(edges) < 2:

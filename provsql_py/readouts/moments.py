@@ -126,8 +126,8 @@ def _polarised(view: views.View, spreads: Sequence[float]) -> Real:
     return (together - apart) / 4 * units[0] * units[1]
 
 
-def _plain(value: Real) -> float:
-    return value if value is None else float(np.sum(value)) + 0.0  # type: ignore[no-any-return]
+def _plain(value: Real) -> Real:
+    return value if value is None else float(np.sum(value)) + 0.0
 
 
 def _by_rules(question: Question, roots: list[Gate], rule: Callable[[views.View], Real]) -> float:
@@ -142,6 +142,6 @@ def _at_draws(
         raise Declined(reason)
     points = question.points(reason)
     view = views.PointsView(
-        roots, points, lambda values, _: sampled.require_light(values, view.weights)
+        roots, points, lambda values: sampled.require_light(values, view.weights)
     )
     return _plain(views.within(view, rule))

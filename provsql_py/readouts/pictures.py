@@ -100,7 +100,7 @@ def histogram(question: Question, bins: int) -> list[dict[str, float]]:
         )
         return [{"bin_lo": first, "bin_hi": last, "count": mass} for first, last, mass in rows]
 
-    return _draw(question, picture)  # type: ignore[no-any-return]
+    return _draw(question, picture)
 
 
 def curves(question: Question, samples: int) -> dict[str, list[dict[str, float]]]:

@@ -88,7 +88,7 @@ def _estimate(question: Question, event: Gate, reason: str) -> tuple[Tails, floa
     if question.sampled:
         counts = []
 
-        def count(values: Real, _: int) -> None:
+        def count(values: Real) -> None:
             counts.append(_effective(view.weights * values[:, 0]))
 
         with suppress(Declined):
@@ -142,7 +142,7 @@ def _as_evidence(question: Question, event: Gate, settings: Settings, holds: boo
     error = math.hypot(part[1], whole[1])
     if error > _LARGEST_ERROR * min(1.0, -math.expm1(log)):
         raise Declined("the marginal likelihoods are not precise enough")
-    return (log, log_complement(log))[:: 1 if holds else -1]
+    return (log, log_complement(log)) if holds else (log_complement(log), log)
 
 
 def _log_total(posterior: Posterior) -> tuple[float, float]:

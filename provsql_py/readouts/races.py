@@ -30,7 +30,7 @@ def probability_best(question: Question) -> list[float]:
     if len(arms) == 1:
         return [1.0]
     try:
-        return views.exactly(question, _exact_chances).tolist()  # type: ignore[no-any-return]
+        return views.exactly(question, _exact_chances).tolist()
     except Declined as declined:
         reason = declined.reason
     if len(arms) == 2:
@@ -45,7 +45,7 @@ def probability_best(question: Question) -> list[float]:
     chances = drawn.weights @ (wins / wins.sum(axis=1, keepdims=True))
     # An arm that never won gets half of one draw, so that no estimate is 0 or 1 by chance.
     chances = np.where(chances > 0, chances, drawn.weights @ drawn.weights / 2)
-    return (chances / chances.sum()).tolist()  # type: ignore[no-any-return]
+    return (chances / chances.sum()).tolist()
 
 
 @quietly
@@ -53,7 +53,7 @@ def expected_loss(question: Question) -> list[float]:
     """E (the largest arm − this arm)."""
     arms = question.gates
     try:
-        return views.exactly(question, _exact_losses).tolist()  # type: ignore[no-any-return]
+        return views.exactly(question, _exact_losses).tolist()
     except Declined as declined:
         reason = declined.reason
     with suppress(InferenceFailed):
@@ -66,7 +66,7 @@ def expected_loss(question: Question) -> list[float]:
     values = np.hstack(drawn.values)
     losses = values.max(axis=1, keepdims=True) - values
     sampled.require_light(losses, drawn.weights)
-    return (drawn.weights @ losses).tolist()  # type: ignore[no-any-return]
+    return (drawn.weights @ losses).tolist()
 
 
 def _laws(view: views.View) -> list[Law]:
@@ -165,11 +165,11 @@ class _Grid:
         narrow = np.concatenate(
             [(side[highs - lows < (end - start) / 8]) for side in (lows, highs)]
         )
-        edges = [np.linspace(start, end, 9), narrow]
+        seeds = [np.linspace(start, end, 9), narrow]
         # A density may be singular at the low end of its support.
         if 0 < (gap := start - max(np.max(law.low) for law in self._batches)) < (end - start) / 64:
-            edges.append(start + gap * (2 ** np.arange(1, np.log2((end - start) / gap) - 2) - 1))
-        edges = np.unique(np.clip(np.concatenate(edges), start, end))
+            seeds.append(start + gap * (2 ** np.arange(1, np.log2((end - start) / gap) - 2) - 1))
+        edges = np.unique(np.clip(np.concatenate(seeds), start, end))
         nodes, weights, partial, highest = _rule()
         for _ in range(_MOST_ROUNDS):
             widths = np.diff(edges)[:, None]

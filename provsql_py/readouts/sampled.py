@@ -57,7 +57,7 @@ def heavy_tails(values: Array, weights: Array) -> Array:
         if len(np.unique(values[:, column])) >= _FEWEST_VALUES:
             shape = pareto_k(np.log(own))
             found[column] = shape if _HEAVY < shape < np.inf else np.nan
-    return found  # type: ignore[no-any-return]
+    return found
 
 
 def require_light(values: Array, weights: Array) -> None:
@@ -100,6 +100,6 @@ def effective_sizes(values: Array, drawn: Sample, squares: Array) -> Array:
         from provsql_py.samplers.convergence import mean_ess
 
         share = 1 / (len(weights) * (weights @ weights))
-        return share * mean_ess(values.reshape(drawn.chains, -1, values.shape[1]))  # type: ignore[no-any-return]
+        return share * mean_ess(values.reshape(drawn.chains, -1, values.shape[1]))
     sizes = (weights @ squares) / (np.square(weights) @ squares)
     return np.where(np.isfinite(sizes), sizes, 1 / (weights @ weights))

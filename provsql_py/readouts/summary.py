@@ -1,7 +1,6 @@
 """A row of moments and quantiles for each named quantity of an evidence, a column at a time."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,10 @@ from provsql_py.errors import Declined
 from provsql_py.families._arrays import quietly
 from provsql_py.inference.posterior import Part, Posterior
 from provsql_py.inference.questions import Question
-from provsql_py.inference.solution import Array
 from provsql_py.model.variables import width
 from provsql_py.readouts import names, recovered, sampled
 
+Array = np.ndarray
 LEVELS = np.array([0.05, 0.5, 0.95])
 # The rows of a table that has a column for each variable.
 MEAN, SD, QUANTILES, MCSE, ESS, FIELDS = 0, 1, slice(2, 5), 5, 6, 7
@@ -70,7 +69,8 @@ def _recovered(
 def _by_part(
     targets: Sequence[Gate], posterior: Posterior
 ) -> Iterator[tuple[Part | None, list[Piece]]]:
-    """The latent variables of each independent part together, and any other gate by itself."""
+    """The latent variables of each independent part together, and any other gate by itself,
+    unless there is only one part."""
     index, owners = posterior.latents
     grouped: dict[Part, list[Piece]] = {}
     start = 0
@@ -78,6 +78,9 @@ def _by_part(
         runtime.poll()
         places = np.arange(start, start := start + width(target))
         positions = index.find(target.identity) if target.op == "rv" else None
+        if target.op != "rv" and len(posterior.parts) == 1:
+            grouped.setdefault(posterior.parts[0], []).append((target, places))
+            continue
         if positions is None:
             yield None, [(target, places)]
             continue
@@ -158,7 +161,8 @@ def _from_draws(
 ) -> None:
     roots = [gate for gate, _ in cells]
     own = question.sampled[0].points() if len(question.sampled) == 1 else None
-    if own and not own.quadrature and all(gate in own.values for gate in roots):
+    direct = own is not None and not own.quadrature and all(gate in own.values for gate in roots)
+    if own and direct:
         question.points(reason)
         drawn = sampled.weighted([own.values[gate] for gate in roots], own.log_weights, own.chains)
     else:
@@ -188,10 +192,8 @@ def _from_draws(
             table[ESS, places] = np.minimum(table[ESS, places], solution.report.ess)
     table[MCSE, places] = table[SD, places] / np.sqrt(table[ESS, places])
     untrusted[MCSE] = untrusted[SD]
-    for gate, own_places in cells:
-        if not (own and gate in own.values and not own.quadrature):
-            from provsql_py.readouts.columns import closed_moments
+    if not direct:
+        from provsql_py.readouts.columns import closed_moments
 
-            with suppress(Declined):
-                table[:2, own_places] = closed_moments(question, gate, reason)
-                untrusted[:2, own_places] = False
+        for place, moments in closed_moments(question, roots, reason):
+            table[:2, cells[place][1]], untrusted[:2, cells[place][1]] = moments, False

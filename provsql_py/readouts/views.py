@@ -48,8 +48,8 @@ class View:
         *self.roots, self.condition = prepared = prepare([*roots, condition], drawn)
         self.frame = Frame.over(prepared, drawn)
 
-    def average(self, values: Real, order: int = 0) -> Real:
-        """The mean over the points of a function of them, which grows like a moment of this order."""
+    def average(self, values: Real) -> Real:
+        """The mean over the points of a function of them."""
         return values
 
     def chances(self, event: Gate) -> Tails:
@@ -102,9 +102,8 @@ class View:
         return np.exp(self.chances(fault)[0]) if isinstance(fault, Gate) else fault
 
     def _about(self, factors: list[tuple[Gate, int, Real]], frame: Frame) -> Real:
-        order = sum(power for _, power, _ in factors)
         if self.condition is gates.ONE:
-            result = self.average(algebra.about(factors, frame), order)
+            result = self.average(algebra.about(factors, frame))
         else:
             part, whole = integrals.where(factors, self.condition, frame)
             if np.all(whole.logarithm == -np.inf):
@@ -123,7 +122,11 @@ class View:
         if self.condition is not gates.ONE:
             return gate, self.frame
         flat = merged(gate, self.frame)
-        frame = self.frame.renewed([flat]) if flat.flags & gates.PLATE else self.frame
+        frame = (
+            self.frame.renewed([flat])
+            if flat.flags & gates.PLATE or self.frame.dependence.tangled
+            else self.frame
+        )
         groups = frame.groups(list(form_of(flat, frame).terms))
         return (
             (flat, frame) if max(map(len, groups), default=0) <= _FEW_TERMS else (gate, self.frame)
@@ -133,21 +136,19 @@ class View:
 class PointsView(View):
     """The sampled variables are held at each of some weighted points, and answers are averaged.
 
-    `check(values, order)` raises unless the points can be trusted with a function's mean.
+    `check(values)` raises unless the points can be trusted with a function's mean.
     """
 
     dimensions = 0
 
-    def __init__(
-        self, roots: Sequence[Gate], points: Draws, check: Callable[[Real, int], None]
-    ) -> None:
+    def __init__(self, roots: Sequence[Gate], points: Draws, check: Callable[[Real], None]) -> None:
         super().__init__(roots, gates.ONE, Drawn(points.values, points.size))
         self.weights, self._check = weights_of(points.log_weights, points.size), check
 
-    def average(self, values: Real, order: int = 0) -> Real:
+    def average(self, values: Real) -> Real:
         if np.ndim(values) < 2 or len(values) == 1:
             return padded(values, 2)[0]
-        self._check(values, order)
+        self._check(values)
         return self.weights @ values
 
     def chances(self, event: Gate) -> Tails:
@@ -161,7 +162,7 @@ class PointsView(View):
         given = building.law_of(gate, self.frame)
         if len(given.shape) < 2 or given.shape[0] == 1:
             return given
-        law = Averaged(given, self.weights, lambda values: self._check(values, 0))
+        law = Averaged(given, self.weights, self._check)
         with suppress(Declined):
             return Table.of(law)
         return law
@@ -279,9 +280,10 @@ def nodes_view(question: Question, roots: Sequence[Gate]) -> PointsView:
         places = np.indices(sizes).reshape(len(parts), -1)
         pairs = list(zip(parts, places, strict=True))
         values = {leaf: own[rows] for part, rows in pairs for leaf, own in part.values.items()}
-        points = Draws(places.shape[1], values, sum(p.log_weights[rows] for p, rows in pairs))
+        logs = np.sum([part.log_weights[rows] for part, rows in pairs], axis=0)
+        points = Draws(places.shape[1], values, logs)
 
-    def check(values: Real, _: int) -> None:
+    def check(values: Real) -> None:
         for axis, solution in enumerate(solutions):
             own = np.moveaxis(values.reshape(*sizes, -1), axis, -2)
             if len(parts) > 1:

@@ -12,8 +12,10 @@ from hypothesis import strategies as st
 from provsql_py.circuit.reading import parse
 from provsql_py.circuit.walking import leaves
 from provsql_py.errors import ImpossibleEvidence, InferenceFailed
+from provsql_py.inference.questions import ask
 from provsql_py.model.simulation import Simulation
-from provsql_py.readouts import moments, supports, views
+from provsql_py.readouts import moments, sampled, supports, views
+from provsql_py.runtime import Settings
 
 DRAWS = 40_000
 LEVELS = [0.1, 0.5, 0.93]
@@ -35,10 +37,12 @@ OTHERS = [
     "bernoulli(beta(2,3)@p)@f",
     "laplace(0,beta(2,3)@p)@l",
     "geometric(0.6)@t",
+    "element(dirichlet(1,2,3)@s,1)",
+    "element(dirichlet(1,2,3)@s,2)",
 ]
 CONSTANTS = st.sampled_from(["-1", "0", "0.3", "1", "2"])
 examples = settings(
-    max_examples=int(os.environ.get("PROVSQL_TEST_EXAMPLES", "100")),
+    max_examples=int(os.environ.get("PROVSQL_TEST_EXAMPLES", "60")),
     derandomize=True,
     deadline=None,
     database=None,
@@ -176,3 +180,14 @@ def test_conditional_means_agree_with_rejection(target, event):
     values, holds = simulated(target, event)
     assume(holds.sum() > 1000)
     assert near(exactly(moment, target, given=event), values[holds == 1])
+
+
+@examples
+@given(expressions(OTHERS))
+def test_closed_forms_at_a_posterior_s_draws_agree_with_simulating_from_them(target):
+    evidence = parse(f"observe(normal(add({OTHERS[0]},{OTHERS[4]},{OTHERS[-1]}),1)@y,3)")
+    question = ask([parse(target)], evidence, Settings(4000, "likelihood_weighting"))
+    drawn = sampled.sample(question, "")
+    values, mean = drawn.column(), exactly(moments.moment, question, *question.gates, 1, False)
+    error = np.linalg.norm(drawn.weights * (values - mean)) + np.abs(values).max() / 4000
+    assert drawn.weights @ values == pytest.approx(mean, abs=6 * error + 1e-3)

@@ -93,7 +93,7 @@ class Law:
         if not self.lattice:
             raise Declined("the possible values cannot be listed")
         first, last = (np.min(self.low), np.max(self.high)) if complete else self._span(7.5)
-        if last - first > MAX_ATOMS:
+        if not last - first <= MAX_ATOMS:
             raise Declined("there are too many possible values to list")
         return np.arange(first, last + 1)
 

@@ -130,7 +130,9 @@ def _refine(total: Total, integrand: Integrand, low: Real, high: Real, shape: Sh
         lows, highs = [low, middle], [middle, high]
         if step == 0:
             lows, highs = [*lows, low], [*highs, high]
-        heights, sums = _estimate(total, integrand, *map(np.concatenate, (lows, highs)), shape)
+        heights, sums = _estimate(
+            total, integrand, np.concatenate(lows), np.concatenate(highs), shape
+        )
         sums = sums.reshape(len(lows), len(low), *sums.shape[1:])
         if step == 0:
             total.pending, total.edge = sums[2], np.maximum(heights[0, 0], heights[-1, -1])

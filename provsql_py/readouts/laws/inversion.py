@@ -30,7 +30,7 @@ def invert(law: "Law", level: Level, tolerance: float = 1e-10) -> Real:
     high = np.broadcast_to(law.high, x.shape)
     answer = np.where(goal == -np.inf, law.low, high)
     done = np.broadcast_to(np.isinf(goal), x.shape)
-    last, last_gap = np.nan, np.nan
+    last = last_gap = np.full(x.shape, np.nan)
     for step in range(_SECANT_STEPS + 140):
         poll()
         x = _within(law, x, low, high, centre, spread, step)

@@ -174,13 +174,13 @@ def _expanded(gate: Gate, power: int, rest: Monomial, frame: Frame) -> Rule:
     if op == "mixture" and frame.apart(gate.args[0], [*gate.args[1:], *others]):
         centre, total = (yield gate), 0.0
         for chance, branch in _branches(gate, frame):
-            shifted = [(1.0, (branch,)), ((yield branch) - centre, ())]
+            shifted: Polynomial = [(1.0, (branch,)), ((yield branch) - centre, ())]
             total = total + _weighted(chance, (yield from _power(shifted, power, rest, frame)))
         return total
     if op == "add" and not rest and len(groups := frame.groups(frame.open_args(gate))) > 1:
         return (yield from _of_independent_sum([make("add", *group) for group in groups], power))
     if _is_linear(gate, frame):
-        terms = [(share, (arg,)) for share, arg in _shares(gate, frame)]
+        terms: Polynomial = [(share, (arg,)) for share, arg in _shares(gate, frame)]
     elif op == "mul":
         first, second = _halves(gate)
         covariance = yield from _expect([(first, 1), (second, 1)], frame)

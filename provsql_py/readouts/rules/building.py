@@ -152,7 +152,7 @@ def _mixture(gate: Gate, frame: Frame) -> Law:
                 events.chances(part.args[0], frame), part.args[1:], strict=True
             ):
                 if np.ndim(weight := single(log + chance)) or weight != -np.inf:
-                    pending.append((np.where(log == -np.inf, log, weight)[()], branch))
+                    pending.append((single(np.where(log == -np.inf, log, weight)), branch))
         elif part is gate:
             raise Declined("a mixture's condition shares a variable with its branches")
         else:

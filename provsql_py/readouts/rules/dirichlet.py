@@ -8,11 +8,12 @@ from provsql_py.circuit import gates
 from provsql_py.circuit.gates import Gate, make
 from provsql_py.circuit.operations import COMPARISONS
 from provsql_py.circuit.walking import is_random, rewrite, walk
+from provsql_py.readouts.rules.frames import Drawn, tangles
 
 _MOST_SHARES = 2000
 
 
-def as_betas(roots: Sequence[Gate]) -> list[Gate]:
+def as_betas(roots: Sequence[Gate], drawn: Drawn) -> list[Gate]:
     """Stick-breaking: each share that is used takes a beta part of what the earlier ones left.
 
     Two shares that are only compared need no total, and become their gamma variables.
@@ -25,8 +26,11 @@ def as_betas(roots: Sequence[Gate]) -> list[Gate]:
     by_total: dict[Gate, list[Gate]] = {}
     for share in filter(_is_share, order):
         by_total.setdefault(share.args[1], []).append(share)
+    tangled = tangles([gate for gate in order if gate.op == "rv"])
     sticks: dict[Gate, Gate] = {}
     for total, shares in by_total.items():
+        if any(part in tangled or (part.op == "rv" and drawn.holds(part)) for part in total.args):
+            continue
         private = sum(uses[part] for part in total.args) == len(total.args) + len(shares)
         if private and uses[total] == len(shares) <= _MOST_SHARES and _are_gammas(total, shares):
             sticks.update(_broken(total, shares))

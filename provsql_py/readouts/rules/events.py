@@ -48,7 +48,7 @@ def _by_rule(event: Gate, frame: Frame) -> Tails:
     if op == "not":
         return chances(event.args[0], frame)[::-1]
     if is_comparison(event):
-        return _comparison("eq" if op == "observe" else op, *event.args[:2], frame)
+        return _comparison("eq" if op == "observe" else op, event.args[0], event.args[1], frame)
     if op not in ("times", "plus"):
         raise Declined(f"no rule gives the probability of this {op}")
     step = 1 if op == "times" else -1  # "any" is "not none"
@@ -63,7 +63,8 @@ def _by_rule(event: Gate, frame: Frame) -> Tails:
     holds, fails = all_of(parts)
     # One part that surely fails decides, even where another has no value.
     decided = reduce(np.logical_or, (part[0] == -np.inf for part in parts))
-    return (np.where(decided, -np.inf, holds), np.where(decided, 0.0, fails))[::step]
+    holds, fails = np.where(decided, -np.inf, holds), np.where(decided, 0.0, fails)
+    return (holds, fails) if op == "times" else (fails, holds)
 
 
 def _comparison(op: str, left: Gate, right: Gate, frame: Frame) -> Tails:
@@ -137,8 +138,8 @@ def _by_cells(event: Gate, pivot: Gate, law: Law, frame: Frame) -> Tails:
     places = switches([event], pivot, (law.low, law.high), frame)
     if law.continuous and not any(map(np.ndim, places)):
         places = list(set(places).difference(before(np.array(places))))
-    edges = np.broadcast_arrays(padded(-np.inf, len(shape)), *places, np.inf)
-    edges = np.sort(np.stack(edges), axis=0)
+    columns = np.broadcast_arrays(padded(-np.inf, len(shape)), *places, np.inf)
+    edges = np.sort(np.stack(columns), axis=0)
     effort.spend(edges.size * np.prod(shape) / edges[0].size)
     low, high = edges[:-1], edges[1:]
     first, last = np.fmax(low, before(law.low)), np.fmin(high, law.high)

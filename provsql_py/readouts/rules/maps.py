@@ -46,7 +46,8 @@ def apply(gate: Gate, place: int, base: Law, values: Sequence[Real]) -> Law:
             return Table(forward(table.values), table.logs)
     if op in ("add", "mul"):
         operand = reduce(ARITHMETIC[op], others)
-        return affine(base, *((1.0, operand) if op == "add" else (operand, 0.0)), forward)
+        scale, shift = (1.0, operand) if op == "add" else (operand, 0.0)
+        return affine(base, scale, shift, forward)
     if op in ("neg", "sub"):
         shift = 0.0 if op == "neg" else others[0] if place else -others[0]
         return affine(base, 1.0 if (op, place) == ("sub", 0) else -1.0, shift, forward)
@@ -56,8 +57,16 @@ def apply(gate: Gate, place: int, base: Law, values: Sequence[Real]) -> Law:
         numerator = others[0]
         if not np.all(numerator) or np.any((base.low < 0) & (base.high > 0)):
             raise Declined("the divisor can take either sign")
-        slope = lambda x: np.log(np.abs(numerator / x / x))  # noqa: E731
-        return Mapped(base, Map(forward, forward, slope, numerator < 0, numerator))
+        return Mapped(
+            base,
+            Map(
+                forward,
+                forward,
+                lambda x: np.log(np.abs(numerator / x / x)),
+                numerator < 0,
+                numerator,
+            ),
+        )
     if op == "div":
         return affine(power(base, -1.0), others[0], 0.0)
     if op == "pow" and place == 0:
@@ -105,8 +114,12 @@ def affine(base: Law, scale: Real, shift: Real, forward: Function | None = None)
         return Table(forward(base.values), base.logs)
     whole = base.lattice and bool(np.all((scale % 1 == 0) & (shift % 1 == 0)))
     slope = np.log(np.abs(scale))
-    inverse = lambda y: (y - shift) / scale  # noqa: E731
-    return Mapped(base, Map(forward, inverse, lambda _: slope, scale > 0, scale + shift, whole))
+    return Mapped(
+        base,
+        Map(
+            forward, lambda y: (y - shift) / scale, lambda _: slope, scale > 0, scale + shift, whole
+        ),
+    )
 
 
 def rising(op: str, base: Law) -> Law:

@@ -35,7 +35,7 @@ def by_rule_or_pivot(
                         frame.memo[key] = by_pivot(gate, frame)
     if key not in frame.memo:
         raise Declined(frame.memo[refusal])
-    return frame.memo[key]  # type: ignore[no-any-return]
+    return frame.memo[key]
 
 
 def with_pivot(roots: Sequence[Gate], frame: Frame, attempt: Callable[[Gate], Result]) -> Result:

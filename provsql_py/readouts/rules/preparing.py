@@ -25,7 +25,7 @@ def prepare(roots: Sequence[Gate], drawn: Drawn) -> list[Gate]:
     def is_open(gate: Gate) -> bool:
         return bool(gate.flags & RANDOM) and not (gate.op == "rv" and drawn.holds(gate))
 
-    roots = dirichlet.as_betas(rewrite(roots, _plainer, is_open))
+    roots = dirichlet.as_betas(rewrite(roots, _plainer, is_open), drawn)
     if not any(root.flags & PLATE for root in roots):
         return roots
     roots = _written_out(roots, _FEW_ROWS)
@@ -33,7 +33,7 @@ def prepare(roots: Sequence[Gate], drawn: Drawn) -> list[Gate]:
         frame = Frame.over(roots, drawn)
         roots = rewrite(roots, lambda _, new: _merged_sides(new, frame), _has_plate)
         roots = [merged(root, frame) if root.kind == NUMBER else root for root in roots]
-    if _overlapping(roots):
+    if _overlapping(roots) and max(leaf.rows for leaf in leaves(roots)) <= _FEW_TANGLED_ROWS:
         roots = _written_out(roots, _FEW_TANGLED_ROWS)
     return _counts_summed(roots, drawn)
 

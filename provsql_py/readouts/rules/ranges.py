@@ -73,7 +73,7 @@ def _range(gate: Gate, args: list[Range]) -> Range:
 def _support(leaf: Gate, args: list[Range]) -> Range:
     """A support moves one way with each parameter, so its extremes are at their corners."""
     if leaf.data.parameters[0].vector:
-        return leaf.data.support(*(high for _, high in args))  # type: ignore[no-any-return]
+        return leaf.data.support(*(high for _, high in args))
     corners = product(*((low,) if low is high else (low, high) for low, high in args))
     lows, highs = zip(*(leaf.data.support(*corner) for corner in corners), strict=True)
     return reduce(np.fmin, lows), reduce(np.fmax, highs)
