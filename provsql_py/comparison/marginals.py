@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +13,9 @@ from provsql_py.circuit import gates
 from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.identity import name_of
 from provsql_py.circuit.walking import take
-from provsql_py.errors import InvalidArgument
+from provsql_py.errors import Declined, InvalidArgument
 from provsql_py.inference.posterior import Posterior
-from provsql_py.inference.questions import gather_evidence, posterior_of
+from provsql_py.inference.questions import Question, gather_evidence, posterior_of
 from provsql_py.model.variables import width
 from provsql_py.runtime import Settings
 
@@ -44,6 +45,9 @@ class Evidence:
 
     def marginal(self) -> Marginal:
         """By the best route for each part."""
+        if not self.given:
+            with suppress(Declined):
+                return Marginal(_exact_log_probability(self.whole), 0.0)
         log_evidence, error = self.whole.log_evidence(), self.whole.log_evidence_error()
         if self.given:
             log_evidence -= self.given.log_evidence()
@@ -54,6 +58,23 @@ class Evidence:
                 "Raise provsql.rv_mc_samples, or fit with more samples.",
             )
         return Marginal(float(log_evidence), error)
+
+
+def _exact_log_probability(posterior: Posterior) -> float:
+    """Evidence made of comparisons has a probability, for which readouts have many exact rules."""
+    event, request = posterior.evidence, posterior.request
+    sampler = request.settings.inference_method not in ("auto", "exact")
+    if sampler or event.flags & (gates.OBSERVED | gates.FITTED):
+        raise Declined("it holds observations, or a sampler is forced")
+    if all(part.solved for part in posterior.parts):
+        raise Declined("it is solved already")
+    from provsql_py.readouts import views
+
+    question = Question([event], posterior_of(gates.ONE, request.settings))
+    log = float(np.sum(views.exactly(question, lambda view: view.chances(view.roots[0]))[0]))
+    if not math.isfinite(log):
+        raise Declined("inference will say why it is impossible")
+    return log
 
 
 def _improper(posterior: Posterior) -> set[Gate]:

@@ -256,3 +256,9 @@ def test_the_bridge_where_a_closed_form_gives_no_usable_draws(db, event, truth):
     value, _, converged, error = db.row(f"SELECT * FROM bridge_sampling({event})")
     assert converged
     assert abs(value - truth) < 4 * error < 0.03
+
+
+def test_the_evidence_of_a_comparison_is_its_probability(db):
+    db.execute("SET provsql.rv_mc_samples = 0")
+    found = db.one("SELECT log_evidence(normal(0, 3) + normal(0, 4) > 200)")
+    assert found == pytest.approx(stats.norm.logsf(40), 1e-10)

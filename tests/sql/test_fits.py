@@ -291,3 +291,12 @@ def test_a_new_group_every_day(store):
     truth = special.logsumexp(logs) + math.log(step)
     assert abs(found["log_evidence"] - truth) < 4 * found["log_evidence_se"] < 0.16
     assert sum("reweighted by" in reason for reason in reasons) > 12
+
+
+def test_cleanup_reclaims_replaced_fits_only(db, connect):
+    fill(db)
+    db.execute("CREATE TABLE models (f event)")
+    db.one(f"SELECT fit({rows(LOGISTIC, 1, 800)})::text")
+    answers = stored_models(db)
+    assert db.one("SELECT reclaimed FROM circuit_cleanup('0')") > 0
+    assert connect(db.dsn).rows(ANSWERS) == answers
