@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from provsql_py.circuit.gates import ONE, Gate, make
+from provsql_py.circuit.gates import CONDITIONED, ONE, Gate, make
 from provsql_py.circuit.operations import EVENT
 from provsql_py.errors import Declined, ImpossibleEvidence, InferenceFailed
 from provsql_py.inference.questions import lift_evidence
@@ -52,12 +52,18 @@ def log_probability(
 
 
 def mean(target: Gate, evidence: Gate, settings: Settings, outside: Outside) -> float:
-    """E[target | evidence]."""
+    """E[target | evidence], or NaN for an aggregate that is NULL in every such world."""
     if target.kind == EVENT:
         return math.exp(log_probability(target, evidence, settings, outside, True))
-    solver, target, evidence = _prepared(target, evidence, settings, outside)
-    _possible(solver, evidence)
-    return Expectation(solver, evidence, outside.mean).of(target)
+    solver, formula, given = _prepared(target, evidence, settings, outside)
+    try:
+        _possible(solver, given)
+    except ImpossibleEvidence:
+        if target.flags & CONDITIONED:
+            raise
+        report(evidence, settings, outside)  # which raises if the fault is the evidence's
+        return math.nan
+    return Expectation(solver, given, outside.mean).of(formula)
 
 
 def report(evidence: Gate, settings: Settings, outside: Outside) -> Report:

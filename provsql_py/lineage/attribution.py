@@ -40,7 +40,9 @@ def values(kind: str, event: Gate) -> dict[str, float]:
         steps[gate] = simple_step(formulas, gate) or split(formulas, gate)
         return steps[gate].parts
 
-    if any(gate.op in ("rv", "conditioned") for gate in walk([root])):
+    if any(
+        gate.op in ("rv", "conditioned", "fitted", "observe", "skipped") for gate in walk([root])
+    ):
         raise Unsupported("these values are defined for events about rows alone, with no condition")
     try:
         order = walk([root], children=parts)

@@ -34,6 +34,8 @@ class Variable(NamedTuple):
 
 def token_of(gate: Gate) -> str:
     """The token of an `input` gate."""
+    if len(gate.identity) != WIDTH:
+        raise MalformedValue("the token of an uncertain row is NULL, or is not a uuid")
     return gate.identity[1:]
 
 

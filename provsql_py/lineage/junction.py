@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,7 @@ from provsql_py.lineage.odds import Odds, log_complement
 
 MAX_GATES = 100_000
 _WIDEST_FACTOR = 4
+_HOPELESS_WIDTH = 28
 _LEAST_COMPLEMENT = 1e-5  # below this, 1 - P has lost too many digits
 _EITHER = np.array([False, True])
 
@@ -23,6 +25,8 @@ Literal = tuple[int, NDArray[np.bool_]]
 
 def odds(formulas: Formulas, gate: Gate, most_entries: float) -> Odds:
     """A conjunction that holds, like a disjunction that fails, needs no gate that ties all parts."""
+    if _has_dense_core(formulas, formulas.operands(gate)):
+        raise Declined("the junction tree is too wide")
     easy = gate.op == "times"
     first = _Encoding(formulas, gate, easy).log_probability(most_entries)
     second = log_complement(min(first, 0.0))
@@ -30,6 +34,28 @@ def odds(formulas: Formulas, gate: Gate, most_entries: float) -> Odds:
         second = _Encoding(formulas, gate, not easy).log_probability(most_entries)
         first = log_complement(second)
     return Odds(first, second) if easy else Odds(second, first)
+
+
+def _has_dense_core(formulas: Formulas, operands: Sequence[Gate]) -> bool:
+    """Treewidth is at least the least degree of any subgraph, which is quicker to find than a plan."""
+    small = [gate for gate in operands if len(formulas.variables(gate)) <= 2 * _WIDEST_FACTOR]
+    if len(small) < _HOPELESS_WIDTH**2:
+        return False
+    uses = _incidence(formulas, small)
+    neighbours = (uses.T @ uses).astype(bool).tocsr()
+    while (sparse := neighbours.sum(axis=1) <= _HOPELESS_WIDTH).any():
+        formulas.spend(0)
+        neighbours = neighbours[~sparse][:, ~sparse]
+    return bool(neighbours.shape[0])
+
+
+def _incidence(formulas: Formulas, operands: Sequence[Gate]) -> Any:
+    """A sparse matrix with a row for each operand and a column for each of their variables."""
+    from scipy.sparse import csr_array
+
+    pairs = np.array([(n, v) for n, gate in enumerate(operands) for v in formulas.variables(gate)])
+    columns = np.unique(pairs[:, 1], return_inverse=True)[1]
+    return csr_array((np.ones(len(pairs)), (pairs[:, 0], columns)))
 
 
 class _Encoding:
@@ -96,11 +122,9 @@ def _neighbourly(formulas: Formulas, operands: Sequence[Gate]) -> Sequence[Gate]
     """Operands that share variables come together, so that a chain through them stays narrow."""
     if len(operands) <= 4 * _WIDEST_FACTOR:
         return operands
-    from scipy.sparse import coo_array
+    from scipy.sparse import block_array
     from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-    pairs = np.array([(n, v) for n, gate in enumerate(operands) for v in formulas.variables(gate)])
-    variables = len(operands) + np.unique(pairs[:, 1], return_inverse=True)[1]
-    size = int(variables.max()) + 1
-    graph = coo_array((np.ones(len(pairs)), (pairs[:, 0], variables)), shape=(size, size))
-    return [operands[n] for n in reverse_cuthill_mckee(graph.tocsr()) if n < len(operands)]
+    uses = _incidence(formulas, operands)
+    graph = block_array([[None, uses], [uses.T, None]], format="csr")
+    return [operands[n] for n in reverse_cuthill_mckee(graph, True) if n < len(operands)]

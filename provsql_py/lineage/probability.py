@@ -25,7 +25,7 @@ from provsql_py.lineage.tallies import Tallies
 # From the cheapest. A report names the last that was needed.
 METHODS = ("read_once", "convolution", "decomposition", "junction_tree", "karp_luby", "monte_carlo")
 # Work in the units of `Formulas.spend`, before the junction tree is tried and after.
-_FIRST_EFFORT, _SECOND_EFFORT, _EFFORT_PER_GATE = 150_000, 600_000, 40
+_FIRST_EFFORT, _SECOND_EFFORT, _EFFORT_PER_GATE = 150_000, 600_000, 12
 _TABLE_ENTRIES = 2e9
 _PERSISTENCE = 15  # how much harder it tries when it may not sample
 Result = TypeVar("Result")
@@ -56,7 +56,7 @@ class Solver:
     def _attempt(self, work: Callable[[], Result], roots: Sequence[Gate], effort: int) -> Result:
         """Some work on gates, declined when it costs too much for their size."""
         size = len(walk(roots))
-        per_gate = _EFFORT_PER_GATE * (8 if any(map(self.formulas.is_numeric, roots)) else 1)
+        per_gate = _EFFORT_PER_GATE * (25 if any(map(self.formulas.is_numeric, roots)) else 1)
         self.formulas.budget = (effort + per_gate * size) * (
             1 if self._may_sample else _PERSISTENCE
         )

@@ -51,7 +51,7 @@ def expected(x: str | None, evidence: str | None) -> float | None:
     if (gate.flags | given.flags) & gates.INPUT and (
         mean := over_rows("mean", gate, given)
     ) is not None:
-        return mean
+        return None if math.isnan(mean) else float(mean)
     return answers.read(answers.mean, [gate], given, settings.current())
 
 

@@ -89,6 +89,8 @@ def test_postgresql_syntax_keeps_its_meaning(module_db, ask, sql):
         ("SELECT rank() OVER (ORDER BY id) FROM person", "window function rank"),
         ("SELECT * FROM (SELECT id FROM person LIMIT 1) s", "LIMIT"),
         ("SELECT and_agg(observe(normal(0, 1), age)) FROM person", "observing"),
+        ("SELECT observe(normal(0, 1), age) FROM person", "observing"),
+        ("SELECT evidence(observe_all(normal(0, 1), array_agg(age))) FROM person", "observing"),
         ("SELECT * FROM hiding", "hiding.*hides the tracked table person"),
         ("SELECT 1 WHERE EXISTS (TABLE showing)", "showing.*hides"),
         ("SELECT * FROM people()", "function people"),
@@ -200,6 +202,13 @@ def test_an_aggregate_of_aggregates_skips_those_that_are_null(ask):
     ) == [approx((0.5 * 30 + 0.2 * 40, 0.7))]
 
 
+def test_the_mean_of_an_aggregate_that_is_always_null_is_null(module_db, ask):
+    never = "FROM person p WHERE NOT EXISTS (SELECT FROM person q WHERE q.id = p.id)"
+    assert ask(f"SELECT expected(max(age)), expected(count(*)) {never}") == [(None, 0)]
+    with module_db.raises("22000", "impossible"):
+        ask(f"SELECT expected(max(age), count(*) > 0) {never}")
+
+
 def test_an_aggregate_can_be_the_evidence(ask):
     assert ask("SELECT expected(sum(age) | (count(*) = 1)) FROM person WHERE city = 'Oslo'") == [
         (approx((0.4 * 30 + 0.1 * 40) / 0.5),)
@@ -250,9 +259,8 @@ def test_random_variables_in_joins_groups_and_conditions(ask):
 def test_a_row_is_updated_by_observations_that_depend_on_it(module_db, ask):
     with module_db.transaction():
         module_db.execute("SET LOCAL provsql.rv_mc_samples = 10000")
-        found = module_db.one(
-            "SELECT probability(provsql, observe(normal(mixture(provsql, 1, 0), 1), 1)) FROM person WHERE id = 2"
-        )
+        evidence = "observe(normal(mixture(provenance(), 1, 0), 1), 1)"
+        ((found,),) = ask(f"SELECT probability(provenance() | {evidence}) FROM person WHERE id = 2")
     assert found == approx(0.2 / (0.2 + 0.8 * math.exp(-0.5)), abs=0.02)
 
 

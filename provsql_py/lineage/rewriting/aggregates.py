@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from provsql_py.lineage.rewriting.expressions import Context
 
 NUMBERS = (*INTEGERS, "pg_catalog.numeric", "pg_catalog.float4", "pg_catalog.float8", VARIABLE)
-OBSERVING = ("observe", "observe_all", "and_agg")
 _SUPPORTED = ("count", "sum", "avg", "min", "max")
 
 
@@ -76,11 +75,14 @@ def is_aggregate(call: Call, context: "Context") -> bool:
         or find(call.arguments, "distinct", "all", "order") is not None
     ):
         return True
-    if find(call.arguments, ",") or any(
-        is_aggregate(inner, context) for inner in calls(call.arguments)
-    ):
+    if find(call.arguments, ",") or has_aggregate(call.arguments, context):
         return False
     return context.scope.types(context.value(call.arguments))[0] not in (VARIABLE, EVENT, TOKEN)
+
+
+def has_aggregate(pieces: Pieces, context: "Context") -> bool:
+    """Whether an expression calls an aggregate for its own query."""
+    return any(is_aggregate(call, context) for call in calls(pieces))
 
 
 def observing() -> Exception:
@@ -112,7 +114,7 @@ def rewrite(call: Call, context: "Context") -> str:
         test = conditions.truth(call.condition, rows)
         factors += [Factor(test.sql)] if test.false else []
         condition = "" if test.false else test.sql
-    if factors and call.name in OBSERVING:
+    if factors and call.name == "and_agg":
         raise observing()
     if mentions_provenance(call.arguments) or not (factors or _skips_uncertain_nulls(call, rows)):
         return ordinary(call, context)

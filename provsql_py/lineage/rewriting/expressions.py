@@ -128,7 +128,11 @@ class Context:
             return events.typed(self.factors)
         if uncertain and call.is_window:
             raise refusal(f"the window function {call.name}")
-        if uncertain and call.name in aggregates.OBSERVING:
+        if (
+            uncertain
+            and call.name == "observe_all"
+            and aggregates.has_aggregate(call.arguments, self)
+        ):
             raise aggregates.observing()
         if aggregates.is_aggregate(call, self):
             return (aggregates.ordinary if self.as_written else aggregates.rewrite)(call, self)

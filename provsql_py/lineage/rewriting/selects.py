@@ -37,7 +37,7 @@ def select(node: Select, source: Source, order: Pieces, scope: Scope, nested: bo
     rest += _clause("WHERE", where)
 
     written = [piece for item in items for piece in item.expression] + [*node.having, *order]
-    has_aggregates = any(aggregates.is_aggregate(call, rows) for call in aggregates.calls(written))
+    has_aggregates = aggregates.has_aggregate(written, rows)
     is_grouped = bool(has_aggregates or node.group or node.having)
     keys = [] if words(node.group) == ["("] and not node.group[0].inside else split(node.group)
     if is_grouped:
@@ -95,6 +95,8 @@ def _output(item: Item, context: Context) -> str:
     sql, label = context.value(item.expression), spell(item.label)
     call = aggregates.call_at(item.expression, 0)
     is_call = call and len(call.pieces) == len(item.expression) and call.name != "cast"
+    if call and is_call and context.factors and call.name in ("observe", "observe_all"):
+        raise aggregates.observing()
     if call and is_call and not label and not sql.lower().startswith(call.name):
         label = f"AS {quote(call.name)}"
     return f"{sql} {label}".rstrip()
