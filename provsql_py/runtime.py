@@ -1,8 +1,10 @@
 """What the engine needs from whoever runs it: settings, cancelling and messages."""
 
+from collections.abc import Iterable, Iterator
 from time import monotonic
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+Item = TypeVar("Item")
 POLL_SECONDS = 0.02
 PROGRESS_SECONDS = 3.0
 METHODS = ("auto", "exact", "likelihood_weighting", "importance", "smc", "mh", "nuts")
@@ -45,6 +47,13 @@ def poll() -> None:
     if now >= _next_poll:
         _next_poll = now + POLL_SECONDS
         host.check_cancel()
+
+
+def polling(items: Iterable[Item]) -> Iterator[Item]:
+    """The items of a long comprehension, with a `poll` before each."""
+    for item in items:
+        poll()
+        yield item
 
 
 def warn(message: str, hint: str | None = None) -> None:

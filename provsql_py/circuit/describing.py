@@ -10,7 +10,7 @@ from provsql_py.circuit.identity import name_of
 from provsql_py.circuit.operations import SIGNATURES
 from provsql_py.circuit.walking import take, walk
 from provsql_py.errors import LimitExceeded
-from provsql_py.runtime import poll
+from provsql_py.runtime import poll, polling
 
 MAX_CHILDREN = 100_000
 _SYMBOLS = {
@@ -74,7 +74,7 @@ def table(root: Gate) -> list[Row]:
             gate.data.rows if gate.op == "plate" else gate.rows or 1,
             [ids[arg] for arg in _shown(gate)],
         )
-        for gate in order
+        for gate in polling(order)
     ]
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from provsql_py import families
 from provsql_py.circuit import gates, identity, storage
@@ -13,7 +14,12 @@ from provsql_py.circuit.operations import ANY, EVENT, NUMBER, REDUCTIONS, SIGNAT
 from provsql_py.errors import LimitExceeded, MalformedValue
 from provsql_py.runtime import poll
 
+if TYPE_CHECKING:
+    from provsql_py.families.base import Family
+
 MAX_GATES = 20_000_000
+_SLICE = 16_384  # characters read between two polls
+_CUT = re.compile(r"[(,]|(?=\))")
 _NUMBER = re.compile(r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|inf|Infinity)")
 _PLATE = re.compile(r"([a-z]+)\[([0-9]{1,12})\]")
 _TOKEN = re.compile(storage.TOKEN_PATTERN)
@@ -24,6 +30,21 @@ _TAGGED = frozenset(("named", "input", "clauses", "fitted", "skipped"))
 def pieces(text: str) -> list[str]:
     """Split a value into openings `op(`, closings `)tag`, and what stands alone between commas."""
     return text.replace("(", "(,").replace(")", ",)").split(",")
+
+
+def _sliced_pieces(text: str) -> Iterator[str]:
+    start = 0
+    while start < len(text):
+        poll()
+        cut = _CUT.search(text, start + _SLICE)
+        end = cut.end() if cut else len(text)
+        yield from pieces(text[start:end])
+        start = end
+
+
+def is_number(text: str) -> bool:
+    """Whether a text spells a constant."""
+    return _NUMBER.fullmatch(text.strip()) is not None
 
 
 def first_argument(text: str) -> tuple[str, str]:
@@ -41,7 +62,8 @@ class _Source:
 
     def __init__(self, text: str, token: str | None) -> None:
         self.token = token
-        self.pieces: Iterator[str] = iter(pieces(text))
+        self.gate_count = text.count("(")
+        self.pieces = iter(pieces(text)) if len(text) <= _SLICE else _sliced_pieces(text)
         self.open: list[tuple[str, list[Gate]]] = []
         self.args: list[Gate] = []
         self.scopes: list[list[Gate]] = []
@@ -54,8 +76,10 @@ def parse(text: str, recall: Callable[[str], Gate | None] | None = None, rows: i
     """
     sources = [_Source(text if "(" in text else text.strip(), None)]
     stored: dict[str, Gate | None] = {}
-    count = 0
+    count = sources[0].gate_count
     while True:
+        if count > MAX_GATES:
+            raise LimitExceeded(f"a circuit has more than {MAX_GATES:,} gates")
         source = sources[-1]
         for piece in source.pieces:
             if not piece:
@@ -73,11 +97,6 @@ def parse(text: str, recall: Callable[[str], Gate | None] | None = None, rows: i
                     source.scopes.pop()
                 outer.append(_close(op, source.args, piece[1:]))
                 source.args = outer
-                count += 1
-                if not count & 1023:
-                    poll()
-                    if count > MAX_GATES:
-                        raise LimitExceeded(f"a circuit has more than {MAX_GATES:,} gates")
             elif len(piece) != 36 or not _TOKEN.fullmatch(piece):
                 source.args.append(_atom(piece, source.scopes))
             elif recall and (recalled := recall(piece)):
@@ -85,6 +104,7 @@ def parse(text: str, recall: Callable[[str], Gate | None] | None = None, rows: i
             elif piece not in stored:
                 stored[piece] = None
                 sources.append(_Source(_stored_text(piece), piece))
+                count += sources[-1].gate_count
                 break
             elif known := stored[piece]:
                 source.args.append(known)
@@ -96,6 +116,7 @@ def parse(text: str, recall: Callable[[str], Gate | None] | None = None, rows: i
             sources.pop()
             if source.token is None:
                 return source.args[0]
+            poll()
             stored[source.token] = source.args[0]
             sources[-1].args.append(source.args[0])
 
@@ -143,6 +164,8 @@ def _close(op: str, args: list[Gate], tag: str) -> Gate:
         return gates.intern(op, tuple(args), None, _identity(tag) if tag else None)
     if op == "fitted" or op == "clauses":
         return gates.intern(op, tuple(args), tag)
+    if op == "named" and args[0].rows and "|" not in tag:
+        raise gates.two_laws(tag)
     return gates.intern(op, tuple(args), None, _identity(tag)) if tag else gates.make(op, *args)
 
 
@@ -158,6 +181,7 @@ def _special_form(op: str, args: list[Gate], tag: str) -> Gate:
     elif tag and families.exists(op):
         family = families.get(op)
         _expect(op, args, [VECTOR if p.vector else NUMBER for p in family.parameters])
+        _check_parameters(family, args)
         return gates.leaf(family, args, _identity(tag))
     elif args and not tag:
         if op == "let":
@@ -169,6 +193,17 @@ def _special_form(op: str, args: list[Gate], tag: str) -> Gate:
             pairs = zip(args[: len(args) // 2], args[len(args) // 2 :], strict=True)
             return gates.make("add", *(gates.make("mul", *pair) for pair in pairs))
     raise MalformedValue(f"{op[:40]}(…){tag[:20]} is not a gate")
+
+
+def _check_parameters(family: "Family", args: list[Gate]) -> None:
+    """As much of a constructor's checks as needs no column to be read."""
+    if args[0].kind != VECTOR:
+        family.check(*[arg.data if type(arg.data) is float else None for arg in args])
+        return
+    first, second = (len(arg.args) or arg.data.size for arg in args[:2])
+    is_grid = family.name.endswith("empirical_cdf")
+    if first != second or first <= is_grid or args[1].flags or (is_grid and args[0].flags):
+        raise MalformedValue(f"the tables of {family.name} do not fit together")
 
 
 def _dirichlet(alphas: list[Gate], whole: str | Ids) -> Gate:

@@ -21,6 +21,7 @@ def walk(
     A gate for which `enter` is false is left out, with whatever only it leads to.
     `children` gives what to visit in place of a gate's arguments.
     """
+    poll()
     order: list[Gate] = []
     seen: set[Gate] = set()
     stack: list[Gate | tuple[Gate]] = [*roots]

@@ -155,7 +155,8 @@ def _report(fields: Any) -> Report:
 def _check_fields(fields: Any, types: dict[str, Any]) -> None:
     _require(type(fields) is dict and fields.keys() == types.keys(), "its header has other fields")
     for name, kind in types.items():
-        _require(isinstance(fields[name], kind), f"its field {name} has the wrong type")
+        fits = isinstance(fields[name], kind) and (type(fields[name]) is bool) == (kind is bool)
+        _require(fits, f"its field {name} has the wrong type")
 
 
 def _require(condition: bool, why: str) -> None:

@@ -56,7 +56,9 @@ class Simulation:
             alive -= sum(map(_size, self._last_uses[gate]))
         sizes = [_size(gate) for gate in self._order]
         self.cost = sum(sizes)  # numbers computed per draw
-        self._chunk = max(1, min(_NUMBERS_PER_STEP // max(sizes), _NUMBERS_ALIVE // peak))
+        self._chunk = max(
+            1, min(_NUMBERS_PER_STEP // max(sizes, default=1), _NUMBERS_ALIVE // peak)
+        )
 
     def run(
         self,

@@ -5,7 +5,7 @@ from provsql_py.circuit import describing
 from provsql_py.pg import spi
 from provsql_py.pg.tokens import to_token
 from provsql_py.pg.values import dump, load
-from provsql_py.runtime import poll
+from provsql_py.runtime import poll, polling
 
 
 def gate_type(x: str) -> str:
@@ -23,7 +23,8 @@ def children(x: str) -> list[str]:
 def table(x: str) -> list[describing.Row]:
     rows, legible = describing.table(load(x, "x")), spi.legible()
     return [
-        (*row[:2], row[2] and legible(row[2]), row[3] and legible(row[3]), *row[4:]) for row in rows
+        (*row[:2], row[2] and legible(row[2]), row[3] and legible(row[3]), *row[4:])
+        for row in polling(rows)
     ]
 
 

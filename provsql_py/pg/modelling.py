@@ -63,7 +63,7 @@ def gaussian_process(
             raise InvalidArgument(f"the argument {argument} must be positive, got {gate.data}")
     decay = make("pow", reach, gates.value(-2))
     matrix = [
-        [make("exp", make("mul", gates.value(-((a - b) ** 2) / 2), decay)) for b in places]
+        [make("exp", make("mul", gates.value((a - b) * (b - a) / 2), decay)) for b in places]
         for a in places
     ]
     for row in range(size):

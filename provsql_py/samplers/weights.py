@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from provsql_py.runtime import poll
+
 
 def log_sum_exp(log_values: np.ndarray, axis: int | None = None) -> np.ndarray:
     """log Σ exp, without overflow; −∞ where every term is."""
@@ -18,6 +20,7 @@ def log_mean_exp(log_weights: np.ndarray) -> float:
 
 def normalise(log_weights: np.ndarray) -> np.ndarray:
     """Weights that sum to one. At least one must be positive."""
+    poll()
     weights = np.exp(log_weights - log_weights.max())
     return weights / weights.sum()
 

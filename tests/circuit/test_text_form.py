@@ -26,12 +26,12 @@ names = st.one_of(
 ).map(identity.of_name)
 identities = st.one_of(names, st.integers(1, 2000).map("#c.{}".format), st.just("#d.5"))
 SHAPES = [
-    "observe(normal(normal(0,1)@mu,{a}){i},{b})",
-    "observe(laplace(normal(0,1)@mu,{a}){i},{b})",
-    "observe(normal(normal(0,1)@nu,{a}){i},{b},2)",
+    "observe(normal(add(normal(0,1)@mu,{a}),1){i},{b})",
+    "observe(laplace(add(normal(0,1)@mu,{a}),1){i},{b})",
+    "observe(normal(add(normal(0,1)@nu,{a}),1){i},{b},2)",
     "gt(normal(add(normal(0,1){j},{a}),1){i},{b})",
-    "gt(add(add[2](normal($d2:1;2,{a})#e.*|1:2),normal(0,1){i}),{b})",
-    "gt(conditioned(normal({a},1){i},gt(normal(0,1)@mu,{b})),0)",
+    "gt(add(add[2](mul(normal($d2:1;2,1)#e.*|1:2,{a})),normal(0,1){i}),{b})",
+    "gt(conditioned(mul({a},normal(0,1){i}),gt(normal(0,1)@mu,{b})),0)",
     "one()",
 ]
 rows = st.builds(
@@ -115,6 +115,8 @@ def test_doubling_stays_small_without_storage():
         "$d2:1;2",
         "add[3]($d2:1;2)",
         "let(^0)",
+        "empirical_cdf(vector(1),vector(1))#a",
+        "categorical(vector(0.5,0.5),vector(1))#a",
         "observe(1,normal(0,1)#a)",
         "times[0](one())",
     ],

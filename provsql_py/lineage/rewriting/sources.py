@@ -109,7 +109,7 @@ def _aliased(item: Table, body: str) -> str:
 
 def _table(item: Table, body: Pieces, scope: Scope) -> Source:
     name = [piece for piece in body if piece.word not in ("only", "*")]
-    last = name[-1].name or ""
+    last = (name[-1].name or "") if name else ""
     sql, alias = _aliased(item, spell(body)), (item.alias and item.alias.name) or last
     if len(name) == 1 and last in scope.defined:
         return _described(sql, alias, scope, scope.defined[last])
