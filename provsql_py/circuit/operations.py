@@ -68,6 +68,7 @@ ARITHMETIC: dict[str, Callable[..., Any]] = {
     **_BINARY,
     **{op: _reducer(function) for op, function in REDUCTIONS.items()},
     "log_add_exp": _reducer(np.logaddexp),
+    "normal_quantile": _special("ndtri"),
     "just_above": lambda x: np.nextafter(x, np.inf),
     "just_below": lambda x: np.nextafter(x, -np.inf),
 }

@@ -6,7 +6,7 @@ from provsql_py.circuit import gates, laws
 from provsql_py.circuit.gates import Gate, make
 from provsql_py.circuit.operations import MIRRORED, ORDERINGS
 from provsql_py.model.factors import Usage
-from provsql_py.model.maps import find_map
+from provsql_py.model.maps import Step, direction, find_map, invert
 from provsql_py.model.observations import Recoveries
 
 
@@ -27,12 +27,12 @@ def censor(
         mapped = find_map(subject, subject.rows, usage, len(comparisons))
         if not mapped or mapped.family.name == "flat":
             continue
-        if any(gate.op != "exp" for gate, _ in mapped.outer):
+        if mapped.outer and not (subject.continuous and all(map(direction, mapped.outer))):
             continue
         used.update(comparisons)
         low, high = bounds(subject, comparisons)
-        for _ in mapped.outer:
-            low, high = (make("ln", make("greatest", end, gates.NOUGHT)) for end in (low, high))
+        for step in mapped.outer:
+            low, high = _preimage(step, low, high)
         family, parameters = mapped.family, mapped.parameters
         terms.append(
             (laws.log_interval(family, low, high, parameters), make("times", *comparisons))
@@ -40,6 +40,22 @@ def censor(
         restricted = laws.truncated(family, parameters, low, high, mapped.leaf.identity)
         recoveries.append((mapped.leaf, mapped.leaf_value(restricted)))
     return terms, [event for event in events if event not in used]
+
+
+def _preimage(step: Step, low: Gate, high: Gate) -> tuple[Gate, Gate]:
+    """The interval that a monotone step takes to [low, high]. A missing end stays missing."""
+    op, sign = step[0].op, direction(step)
+
+    def back(end: Gate) -> Gate:
+        if end in (gates.MINUS_INFINITY, gates.INFINITY):
+            return gates.value(sign * end.data)
+        if op in ("sigmoid", "normal_cdf"):
+            end = make("least", end, gates.UNIT)
+        if op in ("exp", "sqrt", "pow", "sigmoid", "normal_cdf"):
+            end = make("greatest", end, gates.NOUGHT)
+        return invert([step], end)[0]
+
+    return (back(low), back(high)) if sign > 0 else (back(high), back(low))
 
 
 def bounds(subject: Gate, comparisons: Sequence[Gate]) -> tuple[Gate, Gate]:

@@ -1,18 +1,28 @@
 """A gate seen as an invertible map of one fresh leaf, so that it has a density of its own."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from provsql_py import families
 from provsql_py.circuit import gates, laws
 from provsql_py.circuit.gates import Gate, make
+from provsql_py.circuit.walking import walk
 from provsql_py.model.factors import Usage
 
 if TYPE_CHECKING:
     from provsql_py.families.base import Family
 
 _AFFINE = ("add", "sub", "mul", "div", "neg")
-_INVERSES = {"exp": "ln", "ln": "exp", "sigmoid": "logit", "logit": "sigmoid", "neg": "neg"}
+_POSITIVE = ("exp", "sigmoid", "normal_cdf")
+_INVERSES = {
+    "exp": "ln",
+    "ln": "exp",
+    "sigmoid": "logit",
+    "logit": "sigmoid",
+    "normal_cdf": "normal_quantile",
+}
 _LOG_TWO = gates.value(np.log(2))
 
 Step = tuple[Gate, int]  # a gate, and which of its arguments leads to the leaf
@@ -33,7 +43,7 @@ class Map(NamedTuple):
 
     def log_density(self, datum: Gate) -> tuple[Gate, Gate]:
         """The log density of the whole at a datum, and the value that the leaf then has."""
-        point, corrections = _invert(self.outer, datum)
+        point, corrections = invert(self.outer, datum)
         density = laws.log_density(self.family, point, self.parameters)
         if corrections and not self.family.discrete:
             density = make("add", density, *corrections)
@@ -41,36 +51,82 @@ class Map(NamedTuple):
 
     def leaf_value(self, point: Gate) -> Gate:
         """The leaf's value when the variable of `family` is at this point."""
-        return _invert(self.inner, point)[0]
+        return invert(self.inner, point)[0]
 
 
 def find_map(top: Gate, rows: int, usage: Usage, uses: int = 1) -> Map | None:
     """The best such view of a gate, if any: of an unnamed leaf, and the rightmost of those."""
     leaf = None
     parents: dict[Gate, Step] = {}
-    stack = [top] if usage.is_private(top, rows, uses) else []
-    while stack:
-        gate = stack.pop()
+    for gate in _reachable(top, rows, usage, uses, parents):
         if gate.op == "rv" and gate.continuous == top.continuous:
             pattern = gate.identity.patterns[0] if gate.rows else gate.identity
             if leaf is None or pattern[0] == "#":
                 leaf = gate
             if pattern[0] == "#":
                 break
-        for place, arg in enumerate(gate.args):
-            if arg.flags & gates.RANDOM and usage.is_private(arg, rows) and _inverts(gate, place):
-                parents[arg] = gate, place
-                stack.append(arg)
     if leaf is None:
         return None
-    steps: list[Step] = []
-    while (below := steps[-1][0] if steps else leaf) is not top:
-        steps.append(parents[below])
+    steps = _steps_up(leaf, parents)
     parameters, absorbed = list(leaf.args), 0
     while leaf.data.location_scale and absorbed < len(steps) and _is_affine(steps[absorbed]):
         _absorb(steps[absorbed], parameters, *leaf.data.location_scale)
         absorbed += 1
     return Map(leaf, leaf.data, tuple(parameters), steps[absorbed:][::-1], steps[:absorbed][::-1])
+
+
+def find_mixture(top: Gate, rows: int, usage: Usage) -> tuple[Gate, list[Step]] | None:
+    """A fresh continuous mixture of which a gate is an invertible map, and the steps down to it."""
+    parents: dict[Gate, Step] = {}
+    for gate in _reachable(top, rows, usage, 1, parents):
+        if gate.op == "mixture" and gate.continuous:
+            return gate, _steps_up(gate, parents)[::-1]
+    return None
+
+
+def _reachable(
+    top: Gate, rows: int, usage: Usage, uses: int, parents: dict[Gate, Step]
+) -> Iterator[Gate]:
+    """The gates that only `top` uses and that it determines, rightmost first. Fills `parents`."""
+    stack = [top] if usage.is_private(top, rows, uses) else []
+    while stack:
+        gate = stack.pop()
+        yield gate
+        for place, arg in enumerate(gate.args):
+            if arg.flags & gates.RANDOM and usage.is_private(arg, rows) and _inverts(gate, place):
+                parents[arg] = gate, place
+                stack.append(arg)
+
+
+def _steps_up(gate: Gate, parents: dict[Gate, Step]) -> list[Step]:
+    steps = []
+    while gate in parents:
+        steps.append(parents[gate])
+        gate = steps[-1][0]
+    return steps
+
+
+def direction(step: Step) -> int:
+    """1 if a step plainly rises with its argument wherever that can lie, -1 if it falls, else 0."""
+    gate, place = step
+    op = gate.op
+    if op in ("sub", "neg"):
+        return -1 if place or op == "neg" else 1
+    if op in ("add", *_POSITIVE):
+        return 1
+    if op == "mul" or (op, place) == ("div", 0):
+        return _sign(_others(step))
+    if not laws.is_nonnegative(gate.args[place]):
+        return 0
+    if op in ("ln", "sqrt"):
+        return 1
+    return _sign(gate.args[1]) if (op, place) == ("pow", 0) else 0
+
+
+def _sign(gate: Gate) -> int:
+    if gate.op == "value" and np.all(gate.number < 0):
+        return -1
+    return int(laws.is_nonnegative(gate))
 
 
 def _others(step: Step) -> Gate:
@@ -91,13 +147,32 @@ def _inverts(gate: Gate, place: int) -> bool:
         )
     if op in ("mul", "div"):
         factor = _others((gate, place))
-        return bool(np.all(factor.number)) if factor.op == "value" else factor.continuous
+        return (factor.op == "value" or factor.continuous) and _is_never_zero(factor)
     if op == "pow":
         other = gate.args[1 - place]
-        if other.op != "value" or not laws.is_nonnegative(gate.args[0]):
+        if other.op != "value":
             return False
+        if not laws.is_nonnegative(gate.args[0]):
+            return place == 0 and bool(np.all(other.number % 2 == 1))
         return bool(np.all(other.number) and (place == 0 or np.all(other.number != 1)))
     return op in _INVERSES or op == "sqrt"
+
+
+def _is_never_zero(factor: Gate) -> bool:
+    """Whether zero plainly has no probability. Multiplying by it would make an atom."""
+
+    def parts(gate: Gate) -> tuple[Gate, ...]:
+        return () if gate.op in ("rv", *_POSITIVE) else gate.args[gate.op == "mixture" :]
+
+    safe: dict[Gate, bool] = {}
+    for gate in walk([factor], children=parts):
+        if gate.op == "value":
+            safe[gate] = bool(np.all(gate.number))
+        elif gate.op in ("add", "sub"):
+            safe[gate] = any(arg.continuous and safe[arg] for arg in gate.args)
+        else:
+            safe[gate] = gate.continuous if gate.op == "rv" else all(map(safe.get, parts(gate)))
+    return safe[factor]
 
 
 def _is_affine(step: Step) -> bool:
@@ -122,7 +197,7 @@ def _magnitude(gate: Gate) -> Gate:
     return gate if laws.is_nonnegative(gate) else make("abs", gate)
 
 
-def _invert(steps: list[Step], point: Gate) -> tuple[Gate, list[Gate]]:
+def invert(steps: list[Step], point: Gate) -> tuple[Gate, list[Gate]]:
     """The argument that gives a point, and the logs of |d argument / d point| on the way."""
     corrections = []
     for step in steps:
@@ -148,6 +223,10 @@ def _invert_nonlinear(step: Step, y: Gate) -> tuple[Gate, Gate]:
     op = gate.op
     if op in _INVERSES:
         x = make(_INVERSES[op], y)
+        if op == "normal_cdf":
+            return x, make(
+                "neg", laws.log_density(families.get("normal"), x, (gates.NOUGHT, gates.UNIT))
+            )
         if op in ("exp", "ln"):
             return x, make("neg", x) if op == "exp" else y
         share = y if op == "sigmoid" else x
@@ -163,6 +242,9 @@ def _invert_nonlinear(step: Step, y: Gate) -> tuple[Gate, Gate]:
     if op == "div":
         x = make("div", other, y)
         return x, log_size(make("div", x, y))
+    if place == 0 and not laws.is_nonnegative(gate.args[0]):  # an odd power keeps the sign
+        slope = make("pow", _magnitude(y), make("sub", make("div", gates.UNIT, other), gates.UNIT))
+        return make("mul", y, slope), log_size(make("div", slope, other))
     if place == 0:
         x = make("pow", y, make("div", gates.UNIT, other))
         return x, make("sub", log_size(make("div", x, other)), make("ln", y))

@@ -8,7 +8,7 @@ from provsql_py.circuit.walking import walk
 from provsql_py.circuit.writing import sketch
 from provsql_py.errors import Unsupported
 from provsql_py.model.factors import Usage
-from provsql_py.model.maps import find_map
+from provsql_py.model.maps import find_map, find_mixture, invert
 
 Recoveries = list[tuple[Gate, Gate]]
 
@@ -17,11 +17,17 @@ def observe(observation: Gate, usage: Usage, recoveries: Recoveries) -> Gate:
     """Its log likelihood. Each leaf that this integrates out goes to `recoveries`, with its law."""
     top, datum, weight = observation.args
     rows = observation.rows
+    corrections: list[Gate] = []
+    if not find_map(top, rows, usage) and (found := find_mixture(top, rows, usage)):
+        top, steps = found
+        datum, corrections = invert(steps, datum)
 
     def branches(gate: Gate) -> tuple[Gate, ...]:
         return gate.args[1:] if gate.op == "mixture" and usage.is_private(gate, rows) else ()
 
     nodes = walk([top], children=branches)
+    if top is not observation.args[0] and not all(node.continuous for node in nodes):
+        raise _refusal(observation.args[0])  # the map's inverse would miss an atom by rounding
     logs: dict[Gate, Gate] = {}
     pins: dict[Gate, tuple[Gate, Gate]] = {}
     for node in nodes:
@@ -62,7 +68,7 @@ def observe(observation: Gate, usage: Usage, recoveries: Recoveries) -> Gate:
                 condition = laws.coin(chance, flip.identity)
             chosen[first] = make("times", chosen[node], condition)
             chosen[second] = make("times", chosen[node], make("not", condition))
-    return logs[top]
+    return make("add", logs[top], *corrections)
 
 
 def _prefer_atoms(logs: dict[Gate, Gate]) -> None:
