@@ -11,6 +11,7 @@ from provsql_py.circuit import gates, identity, laws
 from provsql_py.circuit.columns import number_text
 from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.operations import EVENT, NUMBER
+from provsql_py.circuit.reading import is_number
 from provsql_py.circuit.storage import is_token
 from provsql_py.circuit.writing import combine, compact, write
 from provsql_py.errors import InvalidArgument, Unsupported
@@ -40,10 +41,16 @@ flat = _constructor(_flat, 2)
 
 
 def flat_everywhere(name: str | None) -> str | None:
-    return flat("-inf", "inf", name)
+    return flat_above("-inf", name)
 
 
 def flat_above(low: str | None, name: str | None) -> str | None:
+    """PostgreSQL takes an untyped last argument for the name, also where a bound was meant."""
+    if name is not None and is_number(name):
+        raise InvalidArgument(
+            f'the last argument, "{name}", could be a bound or a name',
+            hint="Cast a bound, as in flat(0, $1::float8), or write both bounds before a name.",
+        )
     return flat(low, "inf", name)
 
 

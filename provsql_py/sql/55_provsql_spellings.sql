@@ -1,0 +1,24 @@
+-- Other spellings that scripts written for ProvSQL use.
+
+CREATE FUNCTION rv_support(token uuid, prov event DEFAULT NULL) RETURNS rv_interval
+  LANGUAGE sql STABLE CALLED ON NULL INPUT PARALLEL UNSAFE
+  RETURN support(token::event, prov);
+COMMENT ON FUNCTION rv_support IS 'support, of a token.';
+
+CREATE FUNCTION rv_quantile(token uuid, p float8, prov event DEFAULT NULL) RETURNS float8
+  LANGUAGE sql STABLE CALLED ON NULL INPUT PARALLEL UNSAFE
+  RETURN quantile(token::event, p, prov);
+COMMENT ON FUNCTION rv_quantile IS 'quantile, of a token.';
+
+CREATE FUNCTION random_variable_make(token uuid) RETURNS random_variable
+  LANGUAGE sql STABLE STRICT PARALLEL UNSAFE
+  RETURN rv_from_token(token);
+COMMENT ON FUNCTION random_variable_make IS 'The random variable that a token names.';
+
+-- There, gate_one() and the other makers of events return a uuid, which scripts compare with theirs.
+CREATE FUNCTION _is_token_of(uuid, event) RETURNS boolean
+  LANGUAGE sql VOLATILE STRICT PARALLEL UNSAFE RETURN $1 = event_token($2);
+CREATE FUNCTION _is_not_token_of(uuid, event) RETURNS boolean
+  LANGUAGE sql VOLATILE STRICT PARALLEL UNSAFE RETURN $1 <> event_token($2);
+CREATE OPERATOR = (FUNCTION = _is_token_of, LEFTARG = uuid, RIGHTARG = event);
+CREATE OPERATOR <> (FUNCTION = _is_not_token_of, LEFTARG = uuid, RIGHTARG = event);

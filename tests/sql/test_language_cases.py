@@ -1,0 +1,96 @@
+"""Observations, censoring and calls as users write them, against SciPy and quadrature."""
+
+import numpy as np
+import pytest
+from scipy import integrate, special, stats
+
+norm = stats.norm
+DATA = np.array([0.2, 0.45, 0.7])
+
+
+def posterior(db, row):
+    """The mean and log evidence of m ~ gamma(3, 2), given an event for each y of DATA."""
+    db.execute("SET provsql.rv_mc_samples = 0")
+    return db.row(
+        f"""SELECT expected(m, ev), log_evidence(ev)
+        FROM gamma(3, 2, 'm') m,
+             LATERAL (SELECT and_agg({row}) AS ev FROM unnest(%s::float8[]) y) e""",
+        [DATA.tolist()],
+    )
+
+
+def by_quadrature(likelihood):
+    def integral(power):
+        def integrand(m):
+            return m ** (2 + power) * 4 * np.exp(-2 * m) * np.prod(likelihood(m, DATA))
+
+        return integrate.quad(integrand, 0, 40, epsabs=0, epsrel=1e-9)[0]
+
+    return pytest.approx((integral(1) / integral(0), np.log(integral(0))), rel=1e-5)
+
+
+def two_normals(x):
+    return 0.3 * norm.pdf(x) + 0.7 * norm.pdf(x, 1, 5)
+
+
+TWO_NORMALS = "gmm('{0.3,0.7}', '{0,1}', '{1,5}')"
+ROWS = {
+    "observe(normal(m, 1) ^ 3, -y)": lambda m, y: norm.pdf(-np.cbrt(y), m) / (3 * np.cbrt(y) ** 2),
+    "observe(normal_cdf(normal(m, 1)), y)": lambda m, y: (
+        norm.pdf(norm.ppf(y), m) / norm.pdf(norm.ppf(y))
+    ),
+    f"observe(m + 2 * {TWO_NORMALS}, y)": lambda m, y: two_normals((y - m) / 2) / 2,
+    f"observe(exp(m * {TWO_NORMALS}), y)": lambda m, y: two_normals(np.log(y) / m) / (m * y),
+    "m * weibull(2, 1) > y": lambda m, y: np.exp(-((y / m) ** 2)),
+    "exponential(1) / m <= y": lambda m, y: -np.expm1(-m * y),
+    "1 - 2 * exponential(m) > y": lambda m, y: -np.expm1(-m * (1 - y) / 2),
+    "-2 * exponential(m) < -y": lambda m, y: np.exp(-m * y / 2),
+    "ln(exponential(m)) > y": lambda m, y: np.exp(-m * np.exp(y)),
+    "sqrt(exponential(m)) > y - 0.3": lambda m, y: np.exp(-m * np.maximum(y - 0.3, 0) ** 2),
+    "exponential(m) ^ (-2) > y": lambda m, y: -np.expm1(-m / np.sqrt(y)),
+    "exponential(m) ^ (-2) < y": lambda m, y: np.exp(-m / np.sqrt(y)),
+    "sigmoid(normal(m, 1)) < 2 * y": lambda m, y: norm.cdf(special.logit(np.minimum(2 * y, 1)), m),
+    "normal_cdf(normal(m, 1)) > y": lambda m, y: norm.sf(norm.ppf(y), m),
+}
+
+
+@pytest.mark.parametrize("row", ROWS)
+def test_a_map_of_a_fresh_variable_is_observed_and_censored_without_sampling(module_db, row):
+    assert posterior(module_db, row) == by_quadrature(ROWS[row])
+
+
+def test_a_mapped_mixture_with_an_atom_is_refused(module_db):
+    with module_db.raises("0A000", "cannot observe"):
+        module_db.one("SELECT log_evidence(observe(3 * mixture(0.5, 0.1, normal(0, 1)), 0.3))")
+
+
+@pytest.mark.parametrize("call", ["flat(0, '10')", "flat('0')", "flat(0, 'Infinity')"])
+def test_an_untyped_bound_of_flat_is_not_taken_for_its_name(module_db, call):
+    with module_db.raises("22023", "could be a bound or a name"):
+        module_db.one(f"SELECT {call}")
+
+
+@pytest.mark.parametrize(
+    "x", ["'normal(0,-1)@x'", "normal(0, provsql.least(-1, 2))", "normal(0, dot(ARRAY[1], '{-1}'))"]
+)
+def test_a_constant_parameter_is_checked_however_it_is_spelled(module_db, x):
+    with module_db.raises("22023", "normal: sigma must be"):
+        module_db.one(f"SELECT expected({x})")
+
+
+def test_the_spellings_of_provsql_scripts(module_db):
+    assert module_db.row(
+        """SELECT s.lo, s.hi, rv_quantile(x, 0.25), expected(random_variable_make(x)),
+                  nothing = gate_one(), nothing <> gate_zero(), x = gate_one()
+           FROM (SELECT uniform(1, 3)::uuid AS x) v, rv_support(x) s,
+                (SELECT and_agg(true)::uuid AS nothing WHERE false) e"""
+    ) == (1, 3, 1.5, 2, True, True, False)
+
+
+def test_a_factor_that_may_be_zero_leaves_an_atom(module_db):
+    module_db.execute("RESET provsql.rv_mc_samples")
+    spend = "(bernoulli(beta(1, 1, 'p')) * gamma(2, 1)) * lognormal(0, 1)"
+    mean = module_db.one(f"SELECT expected(beta(1, 1, 'p'), {spend} <= 0)")
+    assert mean == pytest.approx(1 / 3, abs=0.03)
+    with module_db.raises("0A000", "cannot observe"):
+        module_db.one(f"SELECT log_evidence(observe({spend}, 0))")
