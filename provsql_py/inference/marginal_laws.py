@@ -41,6 +41,7 @@ def describe(
     solution: Recovering, roots: Sequence[Gate], levels: Sequence[float] | Array
 ) -> list[Description | None]:
     """Each root's marginal laws, or None for one that has to be simulated."""
+    roots = solution.reduced.centred(roots)
     stacks, levels = _stacks(solution, roots), np.asarray(levels)
     stacked = {leaf for members in stacks.values() for leaf in members}
     wanted = [*stacks, *(root for root in dict.fromkeys(roots) if root not in stacked)]
@@ -145,7 +146,9 @@ class _Mixture:
     ) -> None:
         self.law, self.weights = law, weights
         shape = len(weights), width(law)
-        self.values = [np.broadcast_to(known[g] if g in known else g.number, shape) for g in needs]
+        self.values = [
+            np.broadcast_to(known[g] if is_random(g) else g.number, shape) for g in needs
+        ]
         self.is_drawn = needs == [law]
         if self.is_drawn:
             self.means, self.variances = self.values[0], np.zeros((1, 1))
@@ -205,9 +208,9 @@ class _Mixture:
             order = np.argsort(self.outcomes)
             reached = np.tensordot(self.weights, self.chances, 1)[:, order].cumsum(axis=1)
             places = (reached < levels[:, None, None] * (1 - 1e-12)).sum(axis=2)
-            return self.outcomes[order][np.minimum(places, len(order) - 1)]  # type: ignore[no-any-return]
+            return self.outcomes[order][np.minimum(places, len(order) - 1)]
         if len(self.weights) == 1:
-            return law.data.quantile(levels[:, None], *self.values)  # type: ignore[no-any-return]
+            return law.data.quantile(levels[:, None], *self.values)
         if not (np.minimum(levels, 1 - levels).min() > 1e-4 and np.isfinite(self.deviation).all()):
             raise Declined("the level lies beyond the points")
         kept: Any = slice(None)

@@ -1,6 +1,6 @@
 """A joint density over unconstrained coordinates, one for each variable that remains."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +12,7 @@ from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.identity import name_of
 from provsql_py.circuit.walking import is_random, walk
 from provsql_py.errors import Declined
-from provsql_py.lowering import transforms
+from provsql_py.lowering import chains, transforms
 from provsql_py.lowering.domains import is_proper
 from provsql_py.lowering.joint import Joint, Prior, positions_of, reach, variables
 from provsql_py.lowering.recurrences import unroll
@@ -66,21 +66,44 @@ class Coordinates:
         self.tracing = Tracing(size)
         self.choices = False
         point = tape.parameters(tape.Graph(len(joint.positions)))
-        steps, groups = [], []
-        for prior in regroup_priors(joint.priors):
-            if Standardised.suits(prior):
-                self.choices = True
-                stays = self._is_well_observed(prior) if centred is None else centred
-                self._standardised[prior.positions] = not stays
-            transform, own = self._transform(prior), point[self._places[prior.positions]]
-            if Standardised.suits(prior) and own.size >= _FEWEST_IN_GROUP:
-                law = self.tracing.values(prior.parameters[-2:])
-                groups.append(Group(self._places[prior.positions], law[0], law[1], not stays))
+        self._groups: list[Group] = []
+        steps = []
+        for prior in self._parents_first(regroup_priors(joint.priors)):
+            transform, own = self._choose(prior, centred), point[self._places[prior.positions]]
             self.tracing.assign(prior.positions, transform.forward(own))
             steps.append((transform, own))
         with np.errstate(all="ignore"):
             self.target = self._target(steps)
-        self.target.groups = groups
+        self.target.groups = self._groups
+
+    def _parents_first(self, priors: Sequence[Prior]) -> Iterator[Prior]:
+        """Chains, and what depends on them, wait until all other variables have their values."""
+        waiting = []
+        for prior in priors:
+            if self.tracing.has(reach([*prior.parameters, prior.low, prior.high])).all():
+                yield prior
+            else:
+                waiting.append(prior)
+        yield from waiting
+
+    def _choose(self, prior: Prior, centred: bool | None) -> Transform:
+        """The transform of a group of variables, centred or not where there is that choice."""
+        places = self._places[prior.positions]
+        if Standardised.suits(prior, self.tracing):
+            stays = self._is_well_observed(prior) if centred is None else centred
+            if len(places) >= _FEWEST_IN_GROUP:
+                location, scale = self.tracing.values(prior.parameters[-2:])
+                self._groups.append(Group(places, location, scale, not stays))
+            chain = None
+        elif len(places) > 1 and (chain := chains.find_chain(prior, self.tracing)):
+            stays = chains.is_well_observed(prior, self.joint) if centred is None else centred
+        else:
+            return self._transform(prior)
+        self.choices = True
+        self._standardised[prior.positions] = not stays
+        if chain and not stays:
+            return chains.Chained(prior, self.tracing, chain)
+        return self._transform(prior)
 
     def _transform(self, prior: Prior) -> Transform:
         return transforms.transform(

@@ -57,7 +57,8 @@ def formula(family: Family, x: Any, parameters: Sequence[Any]) -> Any:
             if (hits.sum(axis=1) == 1).all() and all(size_of(one) == 1 for one in chances):
                 return tape.gather(np.log(tape.concatenate(chances)), hits.argmax(axis=1))
     with np.errstate(all="ignore"):
-        return family.formula(x, *parameters)
+        # Python's own floats raise where numpy's give an infinity.
+        return family.formula(*(np.float64(v) if type(v) is float else v for v in (x, *parameters)))
 
 
 def log_density(family: Family, x: Any, parameters: Sequence[Any]) -> tuple[Any, Any]:
@@ -66,9 +67,8 @@ def log_density(family: Family, x: Any, parameters: Sequence[Any]) -> tuple[Any,
     Declines where the family has no formula that can be traced.
     """
     is_table = any(parameter.vector for parameter in family.parameters)
-    if family.constraint and family.discrete and not family.name.startswith(TRUNCATED):
-        if family.name not in ("categorical", "discrete_uniform"):
-            raise Declined(f"the parameters of {family.name} constrain each other")
+    if family.name.removeprefix(TRUNCATED) == "hypergeometric":
+        raise Declined("the parameters of hypergeometric constrain each other")
     if is_table and (family.name != "categorical" or is_traced(parameters[1])):
         raise Declined(f"{family.name} has no formula that can be traced")
     truths = [in_domain(family, parameters)]

@@ -19,7 +19,7 @@ _STAND_IN_WIDTH = 1000.0
 
 def is_proper(leaf: Gate) -> bool:
     """Whether a leaf's law integrates to 1."""
-    return leaf.data.proper(*(g.number if g.op == "value" else np.nan for g in leaf.args))  # type: ignore[no-any-return]
+    return leaf.data.proper(*(g.number if g.op == "value" else np.nan for g in leaf.args))
 
 
 def _plainly_valid(leaf: Gate, known: dict[Gate, Range]) -> bool:
@@ -67,7 +67,7 @@ def _invalidity(leaf: Gate) -> Gate:
             if not (is_vector or domain.integer):  # rounding may reach an open end
                 inside = (value >= domain.lo) & (value <= domain.hi)
                 overflowed = overflowed | (inside & ~domain.contains(value))
-        return np.atleast_2d(~(family.valid(*parameters) | overflowed)).any(axis=1, keepdims=True)  # type: ignore[no-any-return]
+        return np.atleast_2d(~(family.valid(*parameters) | overflowed)).max(axis=1)[:, None]
 
     return entries(computed(faults, leaf.args, 1), np.zeros(1))
 

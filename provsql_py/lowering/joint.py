@@ -76,7 +76,7 @@ class Prior(NamedTuple):
 
     @property
     def family(self) -> "Family":
-        return self.log.data  # type: ignore[no-any-return]
+        return self.log.data
 
     @property
     def parameters(self) -> tuple[Gate, ...]:
@@ -99,9 +99,7 @@ class Integral(Protocol):
     """What some factors come to once their own variables are integrated out."""
 
     #: Every gate that it reads.
-    inputs: Sequence[Gate]
-    #: Roughly the arithmetic operations of one evaluation that the tape does not see.
-    work: int
+    inputs: list[Gate]
 
     def trace(self, tracing: "Tracing") -> Any:
         """The log of the integral."""

@@ -45,7 +45,7 @@ class Lowered(Coordinates):
     @cached_property
     def work(self) -> int:
         """Roughly the arithmetic operations at one point."""
-        return self.target.work + sum(integral.work for integral in self.joint.integrals)
+        return self.target.work
 
     def solution(
         self,
@@ -73,4 +73,4 @@ def lower(
     key = Lowered, reduced, centred
     if key not in model.derived:
         model.derived[key] = Lowered(reduced, centred)
-    return model.derived[key]  # type: ignore[no-any-return]
+    return model.derived[key]

@@ -21,6 +21,8 @@ from provsql_py.lowering.regrouping import TALLEST, templates
 _FEWEST_STEPS = 16
 _TWO = gates.value(2)
 
+Line = tuple[Gate | None, Gate, Gate]  # shift + slope · the step before, if there is one
+
 
 def _without_square_roots(old: Gate, new: Gate) -> Gate:
     """A deviation that is squared for the next step leaves the variance as the recurrence."""
@@ -50,7 +52,7 @@ def _through(gate: Gate, place: int, shift: Gate, slope: Gate) -> tuple[Gate, Ga
     return shift, make("neg", slope) if op == "neg" or (op, place) == ("sub", 1) else slope
 
 
-def _steps(roots: Sequence[Gate]) -> dict[Gate, tuple[Gate | None, Gate, Gate]]:
+def _steps(roots: Sequence[Gate]) -> dict[Gate, Line]:
     """Each tall scalar that is used twice, with the one before it, its shift and its slope."""
     order = walk(roots, is_random)
     heights: dict[Gate, int] = {}
@@ -58,11 +60,11 @@ def _steps(roots: Sequence[Gate]) -> dict[Gate, tuple[Gate | None, Gate, Gate]]:
         heights[gate] = 1 + max([heights.get(arg, 0) for arg in gate.args], default=0)
     tall = [gate for gate in order if heights[gate] > TALLEST and not gate.rows]
     uses = Counter(arg for gate in order for arg in gate.args) if tall else {}
-    lines: dict[Gate, tuple[Gate | None, Gate, Gate] | None] = {}
-    steps = {}
+    lines: dict[Gate, Line | None] = {}
+    steps: dict[Gate, Line] = {}
     for gate in tall:
         places = [place for place, arg in enumerate(gate.args) if arg in lines]
-        line = None if places else (None, gate, NOUGHT)
+        line: Line | None = None if places else (None, gate, NOUGHT)
         if len(places) == 1 and (below := lines[gate.args[places[0]]]):
             moved = _through(gate, places[0], *below[1:])
             line = (None, gate, NOUGHT) if below[0] is None else moved and (below[0], *moved)
@@ -88,12 +90,12 @@ def unroll(factors: Sequence[Factor]) -> Sequence[Factor]:
             order.append(following[order[-1]])
     if not _FEWEST_STEPS <= len(order) == len(steps):
         return factors
-    shifts, slopes = ([steps[gate][part] for gate in order] for part in (1, 2))
+    shifts, slopes = [steps[gate][1] for gate in order], [steps[gate][2] for gate in order]
     slopes[0] = slopes[1]  # never used, and this way all slopes may be one scalar
     parts, places = templates(shifts + slopes)
     vector = gates.intern("computed", tuple(parts), Traceable(partial(_solve, places)))
     numbers = {gate: entries(vector, np.array([number])) for number, gate in enumerate(order)}
-    logs = rewrite(logs, numbers.get, is_random)  # type: ignore[arg-type]
+    logs = rewrite(logs, numbers.get, is_random)
     return [factor._replace(log=log) for factor, log in zip(factors, logs, strict=True)]
 
 
@@ -103,6 +105,11 @@ def _solve(places: list[list[int]], *parts: Any) -> Any:
     shift, slope = (
         _assembled(np.arange(start, start + count), places, parts) for start in (0, count)
     )
+    return scan(shift, slope)
+
+
+def scan(shift: Any, slope: Any) -> Any:
+    """The vector x with x[0] = shift[0] and x[t] = shift[t] + slope[t]·x[t−1]."""
     rounds = []
     while (size := shift.size) > 1:
         rounds.append((shift, slope))

@@ -37,6 +37,10 @@ class Tracing:
         self._rows[positions] = np.arange(len(positions))
         self._blocks.append(values)
 
+    def has(self, positions: Positions) -> np.ndarray:
+        """Which of some variables have their values."""
+        return self._owners[positions] >= 0
+
     def variables(self, positions: Positions) -> Any:
         """The values of the variables at some positions."""
         owners, rows = self._owners[positions], self._rows[positions]

@@ -21,11 +21,13 @@ _NEAR_ZERO, _NEAR_ONE, _NEAR_INFINITY = (1e-280, 1e-290), (2.0**-36, 2.0**-46), 
 class Transform:
     """A prior's variables as a function of their coordinates, and of the traced `inputs`."""
 
-    inputs: Sequence[Any] = ()
-
     def __init__(self, prior: Prior, tracing: Tracing) -> None:
         self.prior = prior
         self.tracing = tracing
+
+    @property
+    def inputs(self) -> Sequence[Any]:
+        return ()
 
     def forward(self, coordinates: Any) -> Any:
         """The traced values."""
@@ -76,17 +78,23 @@ class Standardised(Transform):
         super().__init__(prior, tracing)
         self._is_log = prior.family.name == "lognormal"
         self._family = families.get("normal") if self._is_log else prior.family
-        self._parameters = tracing.values(prior.parameters)
-        self.inputs = self._parameters[-2:]
+
+    @property
+    def _parameters(self) -> list[Any]:
+        return self.tracing.values(self.prior.parameters)
+
+    @property
+    def inputs(self) -> Sequence[Any]:
+        return self._parameters[-2:]
 
     @staticmethod
-    def suits(prior: Prior) -> bool:
-        """Whether the scale is random, and all that the law depends on comes before it."""
+    def suits(prior: Prior, tracing: Tracing) -> bool:
+        """Whether the scale is random, and all that the law depends on has its value."""
         return bool(
             (prior.family.location_scale or prior.family.name == "lognormal")
             and prior.parameters[-1].flags & gates.RANDOM
             and not prior.restricted
-            and reach(prior.parameters).max() < prior.positions.min()
+            and tracing.has(reach(prior.parameters)).all()
         )
 
     def forward(self, coordinates: Any) -> Any:
@@ -98,12 +106,12 @@ class Standardised(Transform):
         return tape.total(log) + tape.guard(densities.in_domain(self._family, self._parameters))
 
     def inverse(self, values: np.ndarray, *inputs: np.ndarray) -> np.ndarray:
-        return ((np.log(values) if self._is_log else values) - inputs[0]) / inputs[1]  # type: ignore[no-any-return]
+        return ((np.log(values) if self._is_log else values) - inputs[0]) / inputs[1]
 
     def draw(
         self, rng: np.random.Generator, shape: tuple[int, int], law: list[Any], inputs: list[Any]
     ) -> np.ndarray:
-        return self._family.sample(rng, shape, *law[:-2], 0.0, 1.0)  # type: ignore[no-any-return]
+        return self._family.sample(rng, shape, *law[:-2], 0.0, 1.0)
 
 
 class Bounded(Transform):
@@ -111,10 +119,14 @@ class Bounded(Transform):
 
     def __init__(self, prior: Prior, tracing: Tracing, low: Any, high: Any) -> None:
         super().__init__(prior, tracing)
-        self.inputs = low, high
-        self._below, self._above = (type(end) is Tracer or np.isfinite(end) for end in self.inputs)
+        self._ends = low, high
+        self._below, self._above = (type(end) is Tracer or np.isfinite(end) for end in self._ends)
         self._low = tape.where(self._below, low, 0.0)
         self._high = tape.where(self._above, high, 1.0)
+
+    @property
+    def inputs(self) -> Sequence[Any]:
+        return self._ends
 
     def _by_kind(self, between: Any, over: Any, under: Any, free: Any) -> Any:
         """Each argument is a function of nothing, called only if some row is of that kind."""
@@ -157,7 +169,7 @@ class Bounded(Transform):
 
     def inverse(self, values: np.ndarray, *inputs: np.ndarray) -> np.ndarray:
         low, high = inputs
-        return self._by_kind(  # type: ignore[no-any-return]
+        return self._by_kind(
             lambda: np.log(values - low) - np.log(high - values),
             lambda: np.log(values - low),
             lambda: np.log(high - values),
@@ -167,7 +179,7 @@ class Bounded(Transform):
     def draw(
         self, rng: np.random.Generator, shape: tuple[int, int], law: list[Any], inputs: list[Any]
     ) -> np.ndarray:
-        """Draws that round to an end are redrawn in the coordinate, where that tail is exponential."""
+        """Draws that round to an end are redrawn in the coordinate, whose tail is exponential."""
         family, (low, high) = self.prior.family, inputs
         if self.prior.restricted:
             family = families.get(families.TRUNCATED + _whole(family).name)

@@ -53,24 +53,19 @@ class Centring:
 
         logs = rewrite([term.log for term in model.terms], change, is_random)
         self.model = Model([t._replace(log=log) for t, log in zip(model.terms, logs, strict=True)])
+        self._states.update({state: state for state in self._states.values()})
         self._noises = Substitution(noises)
 
     def recover(self, roots: Sequence[Gate], *, jointly: bool) -> list[Gate]:
         """A step becomes its state, and any other use of the noise a difference of states."""
-        states = self._states
+        states, has_noise = self._states, False
         new: dict[Gate, Gate] = {}
         for gate in walk(roots, is_random, lambda gate: () if gate in states else gate.args):
             new[gate] = states.get(gate) or gates.rebuild(gate, [new.get(a, a) for a in gate.args])
+            if gate.op == "rv" and gate not in states:
+                has_noise = has_noise or self._noises.index.find(gate.identity) is not None
         roots = [new.get(root, root) for root in roots]
-        below = walk(roots, is_random, lambda gate: () if self._is_state(gate) else gate.args)
-        leaves = (gate for gate in below if gate.op == "rv")
-        has_noise = any(self._noises.index.find(leaf.identity) is not None for leaf in leaves)
         return self._noises.apply(roots) if has_noise else roots
-
-    @staticmethod
-    def _is_state(gate: Gate) -> bool:
-        ids = gate.identity
-        return gate.op == "rv" and (ids.patterns[0] if gate.rows else ids).startswith("#state~")
 
 
 def _noise_in(gate: Gate, usage: Usage) -> tuple[int, int | None] | None:

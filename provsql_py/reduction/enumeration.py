@@ -53,7 +53,8 @@ class Enumeration(Summed):
     def _selectors(self, log: Gate) -> dict[Gate, np.ndarray]:
         """Each selector's value (state, row)."""
         known: dict[Gate, Any] = {}
-        selectors, above = {}, set()
+        selectors: dict[Gate, np.ndarray] = {}
+        above: set[Gate] = set()
         for gate in walk([log]):
             poll()
             if gate.op == "variable":
@@ -89,7 +90,7 @@ class Enumeration(Summed):
         for gate, value in zip(taken, values, strict=True):
             literal = column(value[firsts])
             chosen[gate] = gates.make("eq", literal, gates.UNIT) if gate.kind == EVENT else literal
-        (log,) = rewrite([log], chosen.get, lambda gate: True)  # type: ignore[arg-type]
+        (log,) = rewrite([log], chosen.get, lambda gate: True)
         self._sources.append(sources.reshape(shape))
         branches = [g.args[1:] for g in walk([log], is_random) if g.op == "mixture"]
         self._is_finite.append(

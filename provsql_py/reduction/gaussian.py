@@ -26,12 +26,12 @@ from provsql_py.reduction.sparse_cholesky import Pattern
 _MOST_WORK, _AFFORDABLE, _ROWS_WORTH = 1_000_000_000, 1_000_000, 50
 _MOST_NUMBERS = 150_000_000
 _NUMBERS_PER_BATCH = 150_000
-_ALWAYS_DENSE = 10
+_ALWAYS_DENSE = 6
 _MOST_SPARSE_PER_ROW = 16
 # A scale that ties variables together is never let fall so low that the data's precision rounds
 # away beside it. By then the integral has reached its limit.
 _STIFFEST = 1e11
-_TOLERATED_ERROR = 1e-9
+_WANTED_ERROR, _EXACT_ERROR, _WORST_ERROR = 1e-9, 1e-6, 1e-3
 _MOST_ANCHORS = 8
 # Of the precision that a variable has with the others held still, the least share left to it.
 _SUSPECT, _SINGULAR = 1e-9, 1e-13
@@ -55,7 +55,7 @@ class Block:
         }
         self.inputs = list(columns)[1:]
         self._scales = [columns[group.scale] for group in groups]
-        self._counts = np.array([group.count for group in groups])
+        self._counts = np.array([group.weight for group in groups])
         self._constant = sum(g.constant for g in groups) + self.size / 2 * np.log(2 * np.pi)
         widths = [1 + len({m.coefficient for m in g.residual} - {gates.UNIT}) for g in groups]
         held = sum(w * (g.rows + w * self.size) for w, g in zip(widths, groups, strict=True))
@@ -69,7 +69,7 @@ class Block:
         self.equations = NormalEquations(pattern, rows, basis, np.zeros(len(numbers)))
         self._unanchored = self.equations
         self._ties = self._find_ties(groups)
-        self._highest, self._anchors = -np.inf, 0
+        self._highest, self._anchors, self._is_lost = -np.inf, 0, False
         if any(prior.family.name == "flat" for prior in selection.priors):
             self._check_proper()
 
@@ -140,39 +140,43 @@ class Block:
             yield points, self.equations.factor(weights[points], coefficients[points])
 
     def __call__(self, *inputs: np.ndarray) -> np.ndarray:
-        """The log integral. If the best point so far has lost digits, it anchors the equations."""
+        """The log integral. If the best point so far has lost digits, it anchors the equations.
+
+        Declines from then on if that does not bring them back.
+        """
         with np.errstate(all="ignore"):
             weights, coefficients = self._weights(inputs)
-            while True:
-                logs, losses = self._evaluate(weights, coefficients)
-                self._highest = max(self._highest, np.fmax.reduce(logs, initial=-np.inf))
-                leading = np.flatnonzero(logs > self._highest - 1)
-                if not len(leading) or self._anchors == _MOST_ANCHORS:
+            while not self._is_lost:
+                logs, dense_errors, sparse_errors = self._evaluate(weights, coefficients)
+                record = self._highest
+                self._highest = max(record, np.fmax.reduce(logs, initial=-np.inf))
+                if not len(leading := np.flatnonzero(logs > self._highest - 1)):
                     return logs
-                best = leading[[losses[leading].argmin()]]
-                if not losses[best[0]] * EPSILON > _TOLERATED_ERROR:
+                best = leading[[dense_errors[leading].argmin()]]
+                if dense_errors[best[0]] > _WANTED_ERROR and self._anchors < _MOST_ANCHORS:
+                    factors = self.equations.factor(weights[best], coefficients[best])
+                    self.equations = self.equations.anchored(factors, coefficients[best])
+                    self._highest, self._anchors = -np.inf, self._anchors + 1
+                    continue
+                error = (dense_errors + sparse_errors)[leading].min()
+                if self._highest < record + 1 or error < (_WORST_ERROR if inputs else _EXACT_ERROR):
                     return logs
-                factors = self.equations.factor(weights[best], coefficients[best])
-                self.equations = self.equations.anchored(factors, coefficients[best])
-                self._highest, self._anchors = -np.inf, self._anchors + 1
+                self._is_lost = True
+        raise Declined("the scales of a Gaussian block differ by more than doubles can hold")
 
-    def _evaluate(self, weights: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
-        """The log integral, and by what factor cancelling has magnified the rounding in it."""
-        logs, losses = results = np.empty((2, len(weights)))
+    def _evaluate(self, weights: np.ndarray, coefficients: np.ndarray) -> list[np.ndarray]:
+        """The log integral, and its rounding error from the dense and from the sparse variables."""
+        logs, dense_errors, sparse_errors = np.zeros((3, len(weights)))
         for points, factors in self._batches(weights, coefficients):
             squares = np.square(factors.roots)
             sizes = np.log(squares[:, :-1]).sum(axis=1) + np.log(factors.pivots).sum(axis=1)
             logs[points] = -0.5 * (sizes + squares[:, -1])
             squares[:, -1] += 1.0
-            losses[points] = (factors.dense_diagonal / squares).sum(axis=1) * len(factors.roots[0])
+            dense_errors[points] = (factors.dense_diagonal / squares).sum(axis=1) * len(squares[0])
+            if self.equations.pattern.edge_count:
+                sparse_errors[points] = (factors.sparse_diagonal / factors.pivots).sum(axis=1)
         logs += 0.5 * np.log(weights) @ self._counts + self._constant + self.equations.log_volume
-        return results
-
-    def least_share(self, factors: Factors) -> float:
-        """How much of a variable's precision is left once the earlier ones are integrated out."""
-        dense = np.square(factors.roots) / factors.dense_diagonal
-        shares = np.hstack([factors.pivots / factors.sparse_diagonal, dense[:, :-1]])
-        return float(np.where(shares < np.inf, shares, 0.0).min())
+        return [logs, EPSILON * dense_errors, EPSILON * sparse_errors]
 
     def _check_proper(self) -> None:
         """The rank is the same at almost all coefficients, so it is found at arbitrary ones."""
@@ -181,15 +185,12 @@ class Block:
         coefficients = np.arange(1.0, len(equations.origin) + 1)[None] ** 0.31
         with np.errstate(all="ignore"):
             factors = equations.factor(weights, coefficients)
-            if self.least_share(factors) > _SUSPECT:
-                return
-            free = np.hstack([factors.pivots / factors.sparse_diagonal, factors.dense_diagonal])[0]
-            weak = ~(
-                free[:-1] > np.where(np.arange(self.size) < equations.sparse_size, _SINGULAR, 0)
-            )
-            if not weak.any():
+            sparse = factors.pivots[0] / factors.sparse_diagonal[0]
+            dense = (np.square(factors.roots[0]) / factors.dense_diagonal[0])[:-1]
+            weak = np.append(~(sparse > _SINGULAR), ~(dense < np.inf))
+            if not weak.any() and dense.min(initial=1.0) < _SUSPECT:
                 white = equations.anchored(factors, coefficients).factor(weights, coefficients)
-                weak[equations.sparse_size :] = ~(np.square(white.roots[0, :-1]) > _SUSPECT)
+                weak[len(sparse) :] = ~(np.square(white.roots[0, :-1]) > _SUSPECT)
         if weak.any():
             raise self._improper(self._positions[weak][:1])
 
@@ -217,7 +218,7 @@ def _arrange(positions: Positions, groups: Sequence[Group]) -> tuple[Pattern, Po
     columns = [[m.slots for m in group.residual if m.slots is not None] for group in groups]
     for group, slots in zip(groups, columns, strict=True):
         for own in slots:
-            is_dense[own] |= len(own) == 1 and group.rows > _MOST_SPARSE_PER_ROW
+            is_dense[own] |= len(own) == 1 < group.rows
     keys = [nothing[0]]
     for slots in columns:
         sparse = [own for own in slots if not is_dense[own].all()]

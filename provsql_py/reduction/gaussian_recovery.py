@@ -20,6 +20,7 @@ _MOST_SOLVED_NUMBERS = 1_000_000
 _MOST_REMEMBERED = 20_000_000
 
 Arrays = Sequence[np.ndarray]
+Sparse = list[tuple[np.ndarray, np.ndarray]]  # each row's slot, and its coefficient at each point
 
 
 class GaussianRecovery:
@@ -122,7 +123,9 @@ class GaussianRecovery:
             self._remembered = key, self._each_batch(moments, size, inputs)
         return self._remembered[1][:, places]
 
-    def _combination(self, form: Form, rows: int, factors: Factors, scales: dict[Gate, np.ndarray]):
+    def _combination(
+        self, form: Form, rows: int, factors: Factors, scales: dict[Gate, np.ndarray]
+    ) -> tuple[np.ndarray, Sparse]:
         """For each row, its loadings and its coefficients on the sparse variables, by monomial."""
         loadings = self._block.equations.loadings(factors)
         total, sparse = np.zeros((1, 1, rows)), []
@@ -134,14 +137,14 @@ class GaussianRecovery:
                 sparse.append((np.broadcast_to(slots * is_sparse, rows), weights * is_sparse))
         return total, sparse
 
-    def _whitened(self, sparse: list, rows: int, count: int, factors: Factors) -> np.ndarray:
+    def _whitened(self, sparse: Sparse, rows: int, count: int, factors: Factors) -> np.ndarray:
         """(points, rows, sparse variables): each row's loadings on independent sparse noise."""
         equations = self._block.equations
         vectors = np.zeros((count, rows, equations.sparse_size))
         for slots, weights in sparse:
             vectors[:, np.arange(rows), slots] += weights
         equations.pattern.forward(factors.lower, vectors)
-        return vectors / np.sqrt(factors.pivots)[:, None, :]  # type: ignore[no-any-return]
+        return vectors / np.sqrt(factors.pivots)[:, None, :]
 
     # Gates
 
@@ -190,7 +193,7 @@ class GaussianRecovery:
                 means.append(loadings[:, -1])
                 padding = np.zeros((points, width(gate), count))
                 noises.append(np.concatenate([loadings[:, :-1].mT, own, padding], axis=2))
-            triangle = np.linalg.qr(np.concatenate(noises, axis=1).mT, mode="r").mT
+            triangle = np.asarray(np.linalg.qr(np.concatenate(noises, axis=1).mT, mode="r")).mT
             return np.hstack([*means, triangle.reshape(points, -1)])
 
         size = count * (count + 1)
@@ -221,7 +224,7 @@ class GaussianRecovery:
             own = (sparse / np.sqrt(factors.pivots))[:, None, :]
             equations.pattern.backward(factors.lower, own)
             values[:, : equations.sparse_size] += own[:, 0]
-            return values  # type: ignore[no-any-return]
+            return values
 
         noise = fresh_leaf("normal", (gates.NOUGHT, gates.UNIT), size)
         inputs = [*self._inputs, noise]

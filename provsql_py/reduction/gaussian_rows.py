@@ -1,7 +1,7 @@
 """Finds the variables on which a model is linear and Gaussian, and the rows that hold them."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,7 @@ _LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
 
 
 class Group(NamedTuple):
-    """Adds `constant − count · ln(scale) − ‖residual / scale‖² / 2`. Its gates are scalars.
+    """Adds `constant − weight · ln(scale) − ‖residual / scale‖² / 2`. Its gates are scalars.
 
     The slots of the residual are positions in the model.
     """
@@ -28,7 +28,7 @@ class Group(NamedTuple):
     residual: Form
     scale: Gate
     rows: int
-    count: float
+    weight: float
     constant: float
     is_prior: bool
 
@@ -54,7 +54,7 @@ def _is_gaussian(log: Gate) -> bool:
     if log.op != "log_density":
         return False
     is_logged = log.data.name == "lognormal" and log.args[0].op == "value"
-    return log.data.name == "normal" or (is_logged and np.min(log.args[0].number) > 0)
+    return log.data.name == "normal" or (is_logged and bool(np.min(log.args[0].number) > 0))
 
 
 class _Selector:
@@ -156,8 +156,8 @@ def _groups(factor: Factor, forms: LinearForms, *, is_prior: bool) -> list[Group
     return groups
 
 
-def _rows(column: Number, rows: Positions) -> np.ndarray:
-    return column[rows] if np.size(column) > 1 else column  # type: ignore[index,return-value]
+def _rows(column: Any, rows: Positions) -> Any:
+    return column[rows] if np.size(column) > 1 else column
 
 
 def _total(column: Number, rows: int) -> float:

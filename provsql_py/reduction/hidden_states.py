@@ -17,6 +17,7 @@ from provsql_py.model.simulation import constant
 from provsql_py.model.variables import Positions
 
 MOST_STATES = 20_000
+IMPOSSIBLE = -1e200  # a log weight of zero that can be subtracted from itself
 
 
 class Hidden(NamedTuple):
@@ -29,7 +30,7 @@ class Hidden(NamedTuple):
     others: list[Factor]
 
     @property
-    def count(self) -> int:
+    def size(self) -> int:
         return int(self.numbers.max()) + 1
 
 
@@ -47,7 +48,7 @@ def _states(prior: Prior) -> np.ndarray | None:
     literals = [gate.number if gate.op == "value" else np.nan for gate in prior.parameters]
     low, high = family.support(*literals)
     low, high = np.min(low), np.max(high)
-    return np.arange(low, high + 1) if high - low < MOST_STATES else None
+    return np.arange(low, high + 1) if 0 <= high - low < MOST_STATES else None
 
 
 def find_hidden(joint: Joint) -> Hidden | None:
@@ -68,7 +69,8 @@ def find_hidden(joint: Joint) -> Hidden | None:
     positions = np.concatenate([prior.positions for prior in priors])
     numbers = np.full(len(needed), -1)
     numbers[positions] = np.arange(len(positions))
-    involved, others = [prior.factor for prior in priors], []
+    involved = [prior.factor for prior in priors]
+    others: list[Factor] = []
     for factor in joint.factors:
         (involved if (numbers[reach([factor.log])] >= 0).any() else others).append(factor)
     return Hidden(priors, states_of, numbers, regroup_factors(involved), others)
@@ -76,8 +78,6 @@ def find_hidden(joint: Joint) -> Hidden | None:
 
 class Summed:
     """An `Integral` over a table of log potentials, which `tabulate` fills from the `inputs`."""
-
-    work = 0
 
     def __init__(self, joint: Joint, hidden: Hidden, parts: Sequence[Factor]) -> None:
         self.joint, self.hidden, self.parts = joint, hidden, parts
@@ -117,9 +117,9 @@ class Summed:
                 np.broadcast_to(a, (count, p.rows))
                 for a, p in zip(arrays, self.parts, strict=False)
             ]
-            table = self._program(np.fmax(np.hstack(logs), -1e200))[0]
+            table = self._program(np.fmax(np.hstack(logs), IMPOSSIBLE))[0]
             with np.errstate(all="ignore"):
-                return function(table, *arrays[len(logs) :])  # type: ignore[no-any-return]
+                return function(table, *arrays[len(logs) :])
 
         if any(map(is_random, [*inputs, *extra])):
             return computed(evaluate, [*inputs, *extra], size)
@@ -149,4 +149,4 @@ def log_sum(values: Any) -> Any:
 def chances(logs: np.ndarray, axis: int) -> np.ndarray:
     """Log weights as probabilities along an axis."""
     weights = np.exp(logs - logs.max(axis=axis, keepdims=True))
-    return weights / weights.sum(axis=axis, keepdims=True)  # type: ignore[no-any-return]
+    return weights / weights.sum(axis=axis, keepdims=True)

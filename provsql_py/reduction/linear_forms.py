@@ -139,8 +139,8 @@ class LinearForms:
             inverse = Monomial(np.divide(1.0, column), gates.make("div", UNIT, coefficient))
             return _times(self._form(args[0]), [inverse])
         if op == "sqrt" and gate not in self.involved:
-            (column, coefficient, _), *others = self._form(args[0])
-            if not others and np.min(column) > 0:
+            (column, coefficient, _), *rest = self._form(args[0])
+            if not rest and np.min(column) > 0:
                 return [Monomial(np.sqrt(column), gates.make("sqrt", coefficient))]
         return self._choose(gate) if op in ("mixture", "element") else self._sum_rows(gate)
 

@@ -111,7 +111,7 @@ class NormalEquations:
     def products(self, coefficients: np.ndarray) -> np.ndarray:
         """c_a·c_b for each Gram matrix, at each point."""
         moved = coefficients - self.origin
-        return moved[:, self._first] * moved[:, self._second]  # type: ignore[no-any-return]
+        return moved[:, self._first] * moved[:, self._second]
 
     def factor(self, weights: np.ndarray, coefficients: np.ndarray) -> Factors:
         """Rounding errors are outweighed on the diagonal, so that they never raise the density."""
@@ -148,7 +148,7 @@ class NormalEquations:
             pulls = factors.border / factors.pivots[:, None, :]
             self.pattern.backward(factors.lower, pulls)
             loadings[:, :, : self.sparse_size] -= whitening @ pulls
-        return loadings  # type: ignore[no-any-return]
+        return loadings
 
     def anchored(self, factors: Factors, coefficients: np.ndarray) -> "NormalEquations":
         """The same equations, in coordinates that are centred and white at one point.
@@ -172,7 +172,7 @@ class NormalEquations:
                 pulled = (shear[:, ranks] * values for ranks, values in sparse)
                 moved[number] = Design(sum(pulled, whitening @ dense), sparse)
             moved[0] = Design(
-                sum(steps[number] * design.dense for number, design in moved.items()),
+                np.sum([steps[number] * design.dense for number, design in moved.items()], axis=0),
                 [(r, steps[n] * v) for n, design in moved.items() for r, v in design.sparse],
             )
             groups.append(moved)

@@ -19,7 +19,7 @@ from provsql_py.circuit.walking import is_random, rewrite, walk
 from provsql_py.errors import Declined
 from provsql_py.lowering.joint import Factor, Joint, column, entries, positions_of, variables
 from provsql_py.model.variables import Positions
-from provsql_py.reduction.hidden_states import Hidden, Summed, chances
+from provsql_py.reduction.hidden_states import IMPOSSIBLE, Hidden, Summed, chances
 from provsql_py.reduction.replacing import fresh_leaf, replace_rows
 from provsql_py.runtime import poll
 
@@ -32,7 +32,7 @@ class Paths(Summed):
 
     def __init__(self, joint: Joint, hidden: Hidden) -> None:
         self._values = np.unique(np.concatenate(hidden.states))
-        size, count = len(self._values), hidden.count
+        size, count = len(self._values), hidden.size
         if size > _MOST_STATES:
             raise Declined("the variables have too many states")
         scopes = [_scope(factor, hidden) for factor in hidden.factors]
@@ -46,7 +46,7 @@ class Paths(Summed):
             ranks = [self._ranks[numbers] for numbers in scope.values()]
             for states in product(range(size), repeat=len(scope)):
                 chosen = dict(zip(scope, map(gates.value, self._values[list(states)]), strict=True))
-                (log,) = rewrite([factor.log], chosen.get, is_random)  # type: ignore[arg-type]
+                (log,) = rewrite([factor.log], chosen.get, is_random)
                 parts.append(factor._replace(log=log))
                 cells = states[0]
                 if len(scope) == 2:
@@ -58,7 +58,7 @@ class Paths(Summed):
         super().__init__(joint, hidden, parts)
 
     def tabulate(self, logs: Sequence[Any]) -> Any:
-        size, count = len(self._values), self.hidden.count
+        size, count = len(self._values), self.hidden.size
         rows: list[Any] = [np.zeros(count)] * (size + size * size * self._linked)
         for log, targets in zip(logs, self._targets, strict=True):
             cells, ranks = np.divmod(targets, count)
@@ -70,7 +70,7 @@ class Paths(Summed):
         return tape.concatenate(rows)
 
     def log_total(self, table: Any) -> Any:
-        size, count = len(self._values), self.hidden.count
+        size, count = len(self._values), self.hidden.size
         if not self._linked:
             rows = (table[state * count : (state + 1) * count] for state in range(size))
             return tape.total(reduce(np.logaddexp, rows))
@@ -96,31 +96,33 @@ class Paths(Summed):
     def _tree(self, table: np.ndarray) -> list[np.ndarray]:
         """From the root down, the matrices (draw, segment, state before, state at its end)."""
         size = len(self._values)
-        level = np.moveaxis(table.reshape(len(table), size, size, -1), 3, 1)
+        level = np.asfortranarray(np.moveaxis(table.reshape(len(table), size, size, -1), 3, 1))
         levels = []
         while level.shape[1] > 1:
             poll()
             if level.shape[1] % 2:
-                stay = np.broadcast_to(np.log(np.eye(size)), (len(table), 1, size, size))
-                level = np.concatenate([level, stay], axis=1)
+                stay = np.where(np.eye(size), 0.0, IMPOSSIBLE)
+                longer = np.empty((len(table), level.shape[1] + 1, size, size), order="F")
+                longer[:, :-1], longer[:, -1] = level, stay
+                level = longer
             levels.append(level)
-            level = np.logaddexp.reduce(level[:, ::2, :, :, None] + level[:, 1::2, None], axis=3)
+            level = _log_sum(level[:, ::2, :, :, None] + level[:, 1::2, None], axis=3)
         return [level, *reversed(levels)]
 
     def _marginals(self, table: np.ndarray) -> np.ndarray:
         """(draws, state × rank)."""
-        size, count = len(self._values), self.hidden.count
+        size, count = len(self._values), self.hidden.size
         if not self._linked:
             return chances(table.reshape(len(table), size, count), 1).reshape(len(table), -1)
-        root, *levels = self._tree(table)
+        levels = self._tree(table)[1:]
         before = after = np.zeros((len(table), 1, size))
         for level in levels:
             left, right = level[:, ::2], level[:, 1::2]
             before, after = before[:, : left.shape[1]], after[:, : left.shape[1]]
-            reached = np.logaddexp.reduce(before[..., None] + left, axis=2)
-            awaited = np.logaddexp.reduce(right + after[:, :, None], axis=3)
+            reached = _log_sum(before[..., None] + left, axis=2)
+            awaited = _log_sum(right + after[:, :, None], axis=3)
             before, after = _interleaved(before, reached), _interleaved(awaited, after)
-        logs = np.logaddexp.reduce(before[..., None] + levels[-1], axis=2) + after
+        logs = _log_sum(before[..., None] + levels[-1], axis=2) + after
         return chances(logs[:, :count], 2).mT.reshape(len(table), -1)
 
     def _draw(self, table: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
@@ -136,15 +138,15 @@ class Paths(Summed):
             right = np.take_along_axis(level[:, 1::2], ends[:, :, None, None], 3)[..., 0]
             middles, used = _choose(left + right, uniforms[:, used : used + pairs]), used + pairs
             starts, ends = _interleaved(starts, middles), _interleaved(middles, ends)
-        return self._values[ends[:, : self.hidden.count]]  # type: ignore[no-any-return]
+        return self._values[ends[:, : self.hidden.size]]
 
     @cached_property
     def _chances(self) -> Gate:
-        return self.of_table(self._marginals, len(self._values) * self.hidden.count)
+        return self.of_table(self._marginals, len(self._values) * self.hidden.size)
 
     @cached_property
     def _drawn(self) -> Gate:
-        count = self.hidden.count
+        count = self.hidden.size
         noise = fresh_leaf("uniform", (gates.NOUGHT, gates.UNIT), count + count.bit_length())
         return self.of_table(self._draw, len(self._values) ** 2 * count, [noise])
 
@@ -161,7 +163,7 @@ class Paths(Summed):
             if self._linked and not alone:
                 return entries(self._drawn, ranks)
             states = range(len(self._values))
-            shares = [self._chance(state * self.hidden.count + ranks) for state in states]
+            shares = [self._chance(state * self.hidden.size + ranks) for state in states]
             parameters = gates.intern("vector", tuple(shares)), gates.vector(self._values)
             return gates.leaf(families.get("categorical"), parameters, leaf.identity)
 
@@ -175,13 +177,21 @@ class Paths(Summed):
         return column(np.asarray(values)[places])
 
 
+def _log_sum(logs: np.ndarray, axis: int) -> np.ndarray:
+    top = logs.max(axis=axis, keepdims=True)
+    return np.log(np.exp(np.maximum(logs - top, -700)).sum(axis=axis)) + top.squeeze(axis)
+
+
 def _interleaved(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.stack([first, second], axis=2).reshape(len(first), -1, *first.shape[2:])
+    """Like all arrays of the tree, it has the draws side by side, since the other axes are short."""
+    both = np.empty((len(first), 2 * first.shape[1], *first.shape[2:]), first.dtype, order="F")
+    both[:, ::2], both[:, 1::2] = first, second
+    return both
 
 
 def _choose(logs: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
     below = np.cumsum(chances(logs, 2), axis=2)[..., :-1]
-    return (below < uniforms[..., None]).sum(axis=2)  # type: ignore[no-any-return]
+    return (below < uniforms[..., None]).sum(axis=2)
 
 
 def _scope(factor: Factor, hidden: Hidden) -> dict[Gate, Positions]:

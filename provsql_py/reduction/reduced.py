@@ -12,7 +12,7 @@ from provsql_py.lowering.joint import Joint, flatten
 from provsql_py.lowering.restrictions import restrict
 from provsql_py.model.parts import Model
 from provsql_py.reduction import gaussian_rows, groups
-from provsql_py.reduction.centring import centre
+from provsql_py.reduction.centring import Centring, centre
 from provsql_py.reduction.enumeration import Enumeration
 from provsql_py.reduction.gaussian import Block
 from provsql_py.reduction.gaussian_recovery import GaussianRecovery
@@ -42,6 +42,11 @@ class Reduced:
         self.joint = joint
         self.recoveries = recoveries
 
+    def centred(self, roots: Sequence[Gate]) -> list[Gate]:
+        """The same quantities, over the latents of `joint.model`."""
+        first = self.recoveries[0] if self.recoveries else None
+        return first.recover(roots, jointly=True) if isinstance(first, Centring) else list(roots)
+
     def recover(self, roots: Sequence[Gate], *, jointly: bool) -> list[Gate]:
         """The roots over the variables that remain, and over leaves with their posterior laws."""
         roots = list(roots)
@@ -54,7 +59,7 @@ def reduce_model(model: Model, level: Level) -> Reduced:
     """A model with as much integrated out as the level allows. It is worked out once."""
     if level not in model.derived:
         model.derived[level] = _STEPS[level](model)
-    return model.derived[level]  # type: ignore[no-any-return]
+    return model.derived[level]
 
 
 def _untouched(model: Model) -> Reduced:
@@ -94,6 +99,8 @@ def _without_block(model: Model) -> Reduced:
         return reduced
     try:
         block = Block(joint, selection)
+        if not block.inputs:
+            block()
     except Declined:
         return reduced
     priors = [prior for prior in joint.priors if block.slots[prior.positions[0]] < 0]

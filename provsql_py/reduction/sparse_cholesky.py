@@ -138,7 +138,7 @@ class Pattern:
             each.to_edges.subtract(own, np.hstack(crossed))
             edges[:, each.edges] = own
             each.to_pivots.subtract(diagonal, ratios * own)
-        return diagonal  # type: ignore[no-any-return]
+        return diagonal
 
 
 def _eliminate_some(neighbours: dict[int, set[int]]) -> dict[int, set[int]]:

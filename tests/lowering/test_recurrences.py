@@ -66,3 +66,30 @@ def test_the_density_and_its_gradient(kind, lengths):
     differences = [(loop(point + nudge) - loop(point - nudge)) / 2e-6 for nudge in 1e-6 * np.eye(2)]
     np.testing.assert_allclose(slopes[0], differences, rtol=1e-5)
     assert (target.density.node().number < 3 * sum(lengths)) == (kind != "not linear")
+
+
+@pytest.mark.parametrize("series", [1, 3])
+def test_a_chain_in_its_steps_has_the_same_density(series):
+    """The change from steps to states multiplies volumes by the scale, once for each step."""
+    rng = np.random.default_rng(0)
+    pull = gates.leaf(NORMAL, (gates.NOUGHT, gates.UNIT), "@pull")
+    scale = gates.leaf(families.get("half_normal"), (gates.UNIT,), "@scale")
+    events = []
+    for number in range(series):
+        state = gates.leaf(NORMAL, (gates.NOUGHT, gates.UNIT), f"@x{number}[0]")
+        for step in range(1, 30):
+            location = make("add", value(rng.normal()), make("mul", pull, state))
+            state = gates.leaf(NORMAL, (location, scale), f"@x{number}[{step}]")
+            coin = gates.leaf(
+                families.get("bernoulli"), (make("sigmoid", state),), f"#y.{len(events)}"
+            )
+            events.append(make("observe", coin, value(step % 2), gates.UNIT))
+    model = Model(Likelihood(make("times", *events)).terms)
+    steps, states = lower(model), lower(model, centred=True)
+    points = 0.4 * rng.normal(size=(5, model.index.size))
+    values = steps.values(points)
+    np.testing.assert_allclose(steps.points(values), points, atol=1e-9)
+    truth = states.target.log_density(states.points(values)) + 29 * series * np.log(
+        values[scale][:, 0]
+    )
+    np.testing.assert_allclose(steps.target.log_density(points), truth, rtol=1e-10)

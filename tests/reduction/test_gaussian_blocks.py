@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import integrate, stats
 
-from provsql_py.errors import InferenceFailed
+from provsql_py.errors import Declined, InferenceFailed
 from provsql_py.inference import linear_gaussian
 from provsql_py.inference.solution import Request
 from provsql_py.lowering.lowered import lower
@@ -194,3 +194,33 @@ def test_a_product_of_two_normals_keeps_one_of_them():
     )[0]
     assert len(solution.drawn) == 1
     assert solution.report.log_evidence == pytest.approx(np.log(truth), abs=1e-8)
+
+
+@pytest.mark.parametrize("step", [1e-3, 1e-6, 1e-9, 1e-12])
+@pytest.mark.parametrize("size", [4, 30])
+def test_a_stiff_chain_is_right_or_declined(step, size):
+    data, states = np.random.default_rng(0).normal(size=size), ["normal(0,1)@x[0]"]
+    for t in range(1, size):
+        states.append(f"normal({states[-1]},{step})@x[{t}]")
+    model = model_of(observations([f"normal({state},1)" for state in states], data))
+    covariance = 1 + step**2 * np.minimum.outer(np.arange(size), np.arange(size))
+    try:
+        ours = linear_gaussian.solve(model, Request(Settings())).report.log_evidence
+    except Declined:
+        assert size > 4 and step < 1e-3
+    else:
+        truth = condition(np.zeros(size), covariance, np.eye(size), 1.0, data)[0]
+        assert ours == pytest.approx(truth, abs=1e-6)
+
+
+def test_crossed_effects():
+    first, second = np.divmod(np.arange(20 * 40), 20)
+    data = np.random.default_rng(0).normal(size=800)
+    law = "normal(add(normal(0,2)@a[{}],normal(0,0.5)@b[{}]),1)"
+    solution = solve(model_of(observations(map(law.format, first, second), data)))
+    design = np.hstack([np.eye(40)[first], np.eye(20)[second]])
+    prior = np.zeros(60), np.diag([4] * 40 + [0.25] * 20)
+    log_evidence, mean, covariance = condition(*prior, design, 1.0, data)
+    assert solution.report.log_evidence == pytest.approx(log_evidence, abs=1e-8)
+    truth = mean[3], np.sqrt(covariance[3, 3])
+    assert marginal_moments(solution, "normal(0,2)@a[3]") == pytest.approx(truth, abs=1e-9)

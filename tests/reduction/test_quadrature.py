@@ -1,5 +1,9 @@
 """Quadrature is right to the error that it reports, or it declines."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from circuits import joint_draws, marginal_moments, model_of, observations, solve
@@ -60,10 +64,11 @@ def test_marginals_of_correlated_variables():
             solution.quantiles(parse(text), LEVELS)
 
 
-def test_draws_are_continuous_and_have_the_joint_law():
-    draws = np.exp(
-        joint_draws(by_quadrature(skewed_pair()), ["flat(-inf,inf)@a", "flat(-inf,inf)@b"], 200_000)
-    )
+@pytest.mark.parametrize("work", [1, 10**9], ids=["cheap", "costly"])
+def test_draws_are_continuous_and_have_the_joint_law(work):
+    solution = by_quadrature(skewed_pair())
+    solution.lowered.work = work
+    draws = np.exp(joint_draws(solution, ["flat(-inf,inf)@a", "flat(-inf,inf)@b"], 200_000))
     assert len(np.unique(draws[:, 0])) == len(draws)
     assert stats.kstest(draws[:, 0], stats.gamma(4).cdf).pvalue > 0.001
     assert stats.kstest(draws.prod(axis=1), stats.gamma(30).cdf).pvalue > 0.001
@@ -129,3 +134,19 @@ def test_heavy_tails_and_kinks():
 def test_what_it_cannot_integrate_gives_no_number(rows):
     with pytest.raises((Declined, InferenceFailed)):
         by_quadrature(rows)
+
+
+def test_a_small_model_does_not_load_numba():
+    script = """
+import sys
+from circuits import model_of, observations, solve
+law = "normal(normal(0,half_normal(1)@tau)@x,half_normal(1)@sigma)"
+solve(model_of(observations([law] * 3, [1, 2, 4])))
+sys.exit("numba" in sys.modules)
+"""
+    assert (
+        subprocess.run(
+            [sys.executable, "-c", script], cwd=Path(__file__).parent, check=False
+        ).returncode
+        == 0
+    )

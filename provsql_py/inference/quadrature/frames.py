@@ -36,7 +36,7 @@ class Frame(NamedTuple):
     def indices(self, points: np.ndarray) -> np.ndarray:
         """The inverse of `place`."""
         white = np.linalg.solve(self.factor, (points - self.centre).T).T
-        return np.arcsinh(white / STRETCH) * (STRETCH / self.steps)  # type: ignore[no-any-return]
+        return np.arcsinh(white / STRETCH) * (STRETCH / self.steps)
 
     @property
     def log_cell(self) -> float:
@@ -44,7 +44,7 @@ class Frame(NamedTuple):
 
 
 def _log_cosh_sum(angles: np.ndarray) -> np.ndarray:
-    return np.log(np.cosh(angles)) @ np.ones(angles.shape[1])  # type: ignore[no-any-return]
+    return np.log(np.cosh(angles)) @ np.ones(angles.shape[1])
 
 
 Peaks = list[tuple[np.ndarray, np.ndarray]]  # each one's point, and a root of its covariance
@@ -70,7 +70,7 @@ def frame_for(peaks: Peaks, first: int) -> Frame:
     factor = np.abs(root)
     if dimension > 1:
         order = np.roll(np.arange(dimension), -first)
-        factor[np.ix_(order, order)] = np.linalg.qr(root[order].T, mode="r").T
+        factor[np.ix_(order, order)] = np.linalg.qr(root[order].T).R.T
         if np.prod(np.diag(factor) ** 2 / np.square(root).sum(axis=1)) > _UNCORRELATED:
             factor = np.diag(_widths(root))
     frame = Frame(centre, factor, np.full(dimension, _STEPS[dimension - 1]))
@@ -83,7 +83,7 @@ def frame_for(peaks: Peaks, first: int) -> Frame:
 
 def _widths(root: np.ndarray) -> np.ndarray:
     """Each coordinate's deviation with the others held still."""
-    return 1 / np.linalg.norm(np.linalg.inv(root), axis=0)  # type: ignore[no-any-return]
+    return 1 / np.linalg.norm(np.linalg.inv(root), axis=0)
 
 
 def _scan(target: Target) -> Peaks | None:

@@ -101,7 +101,7 @@ class Lattice:
     def log_weights(self, indices: np.ndarray) -> np.ndarray:
         """The log density in the lattice's own coordinates, which need not be whole."""
         points, log_volumes = self.frame.place(indices)
-        return self.target.log_density(points) + log_volumes  # type: ignore[no-any-return]
+        return self.target.log_density(points) + log_volumes
 
     @property
     def top(self) -> float:
@@ -142,7 +142,7 @@ class Lattice:
 
     def _weights(self) -> np.ndarray:
         weights = np.exp(np.fmax(self.logs - self.top, -np.inf))
-        return weights / weights.sum()  # type: ignore[no-any-return]
+        return weights / weights.sum()
 
     def _errors(self) -> np.ndarray:
         self.aliasing, half = spectrum(self._weights())
@@ -160,7 +160,7 @@ class Lattice:
 
     @property
     def indices(self) -> np.ndarray:
-        return np.transpose(self.cells) - self.origin  # type: ignore[no-any-return]
+        return np.transpose(self.cells) - self.origin
 
     @property
     def log_integral(self) -> float:
@@ -183,7 +183,7 @@ def spectrum(box: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def extrapolated(edge: np.ndarray, half: np.ndarray) -> np.ndarray:
     """The coefficient at twice the edge's frequency, were its decay exponential."""
-    return edge * np.square(edge / (half + 1e-300))  # type: ignore[no-any-return]
+    return edge * np.square(edge / (half + 1e-300))
 
 
 def _touching(cells: np.ndarray, *, outside: bool) -> np.ndarray:

@@ -6,6 +6,7 @@ import numpy as np
 
 from provsql_py.circuit.gates import Gate
 from provsql_py.errors import Declined
+from provsql_py.inference.quadrature.cells import Cells
 from provsql_py.inference.quadrature.frames import frame_for
 from provsql_py.inference.quadrature.lattice import Lattice, extrapolated, spectrum
 from provsql_py.inference.solution import Draws, Report
@@ -17,7 +18,7 @@ from provsql_py.runtime import poll
 _TRUSTED_ERROR = 1e-4
 _MIXTURES = 4
 _SUBDIVISIONS = 64
-_STEEPEST = 12.0
+_MOST_DRAWN_WORK = 300_000_000
 _WIDEST_STEP, _LIGHT = 1.45, 10.0
 
 # Lagrange's weights on six nodes, at the subdivisions between the middle two.
@@ -65,9 +66,9 @@ class Nodes(Recovered):
             )
             limit = _TRUSTED_ERROR * np.sqrt(len(columns))
             if all(self._error(mixture) < limit for mixture in (terms[:, columns] @ signs).T):
-                return trusted  # type: ignore[no-any-return]
+                return trusted
         trusted[columns] = [self._error(terms[:, column]) < _TRUSTED_ERROR for column in columns]
-        return trusted  # type: ignore[no-any-return]
+        return trusted
 
     def _error(self, terms: np.ndarray) -> float:
         poll()
@@ -93,11 +94,11 @@ class Nodes(Recovered):
         values, chances = self._table(gate)
         if not np.all((np.asarray(levels) > 1e-6) & (np.asarray(levels) < 1 - 1e-6)):
             raise Declined("the level lies beyond the nodes")
-        return np.interp(levels, chances, values)  # type: ignore[no-any-return]
+        return np.interp(levels, chances, values)
 
     def cdf(self, gate: Gate, values: np.ndarray) -> np.ndarray:
         """Of a monotone function of one coordinate."""
-        return np.interp(values, *self._table(gate))  # type: ignore[no-any-return]
+        return np.interp(values, *self._table(gate))
 
     def _table(self, gate: Gate) -> tuple[np.ndarray, np.ndarray]:
         """Close values of the gate in rising order, and its distribution function at them."""
@@ -141,38 +142,13 @@ class Nodes(Recovered):
         places = lattice.frame.place(indices)[0][:, coordinate]
         return (places, chances) if places[0] < places[-1] else (places[::-1], 1 - chances[::-1])
 
-    @cached_property
-    def _tilts(self) -> tuple[np.ndarray, np.ndarray]:
-        """The slopes of the log density in each cell, and the cells' shares under those slopes."""
-        lattice = self.lattice
-        with np.errstate(invalid="ignore"):
-            slopes = [
-                np.gradient(lattice.logs, axis=n)[lattice.cells] for n in range(lattice.dimension)
-            ]
-        tilts = np.clip(
-            np.nan_to_num(np.transpose(slopes), posinf=0, neginf=0), -_STEEPEST, _STEEPEST
-        )
-        tilts[np.abs(tilts) < 1e-6] = 1e-6
-        shares = np.exp(lattice.logs[lattice.cells] - lattice.top)
-        shares *= (np.sinh(tilts / 2) / (tilts / 2)).prod(axis=1)
-        return tilts, shares / shares.sum()
-
     def draw(self, count: int, rng: np.random.Generator) -> Draws:
         return Draws(count, self.lowered.values(self.sample(count, rng)))
 
     def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Independent points, by rejection from a density that is log-linear in each cell."""
-        lattice, (tilts, shares) = self.lattice, self._tilts
-        nodes, logs = lattice.indices, lattice.logs[lattice.cells]
-        kept, missing = [np.empty((0, lattice.dimension))], count
-        while missing > 0:
-            size = min(int(1.3 * missing) + 100, 200_000)
-            cells = rng.choice(len(shares), size, p=shares)
-            slopes = tilts[cells]
-            offsets = np.log1p(rng.random(slopes.shape) * np.expm1(slopes)) / slopes - 0.5
-            indices = nodes[cells] + offsets
-            excess = lattice.log_weights(indices) - logs[cells] - (slopes * offsets).sum(axis=1)
-            bound = np.sort(excess)[-1 - size // 10_000] + 0.02
-            kept.append(indices[excess + rng.standard_exponential(size) > bound])
-            missing -= len(kept[-1])
-        return lattice.frame.place(np.concatenate(kept)[:count])[0]
+        """Independent points of the target."""
+        return self._cells.sample(count, rng, exactly=count * self.lowered.work < _MOST_DRAWN_WORK)
+
+    @cached_property
+    def _cells(self) -> Cells:
+        return Cells(self.lattice)
