@@ -57,6 +57,15 @@ def coin_of(event: Gate) -> Gate | None:
     return None
 
 
+def is_whole_leaf(gate: Gate) -> bool:
+    """Whether a gate is a leaf of a family of whole numbers. A table may list any outcomes."""
+    return (
+        gate.op == "rv"
+        and gate.data.discrete
+        and not any(parameter.vector for parameter in gate.data.parameters)
+    )
+
+
 def is_nonnegative(gate: Gate) -> bool:
     """Whether a gate is plainly never below zero. False means only that it is not plain."""
     stack, seen = [gate], {gate}

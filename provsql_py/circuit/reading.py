@@ -182,6 +182,8 @@ def _special_form(op: str, args: list[Gate], tag: str) -> Gate:
         family = families.get(op)
         _expect(op, args, [VECTOR if p.vector else NUMBER for p in family.parameters])
         _check_parameters(family, args)
+        if family.location_scale and args[family.location_scale[1]] is gates.NOUGHT:
+            return gates.intern("named", (args[family.location_scale[0]],), None, _identity(tag))
         return gates.leaf(family, args, _identity(tag))
     elif args and not tag:
         if op == "let":

@@ -8,7 +8,7 @@ import numpy as np
 
 from provsql_py.circuit import gates
 from provsql_py.circuit.gates import Gate
-from provsql_py.circuit.walking import is_random, walk
+from provsql_py.circuit.walking import walk
 from provsql_py.errors import Declined, InferenceFailed
 from provsql_py.inference import conjugate, routes
 from provsql_py.inference.possibility import constant_solution, seems_possible
@@ -204,4 +204,5 @@ class Posterior:
 
 def carriers_of(roots: Sequence[Gate]) -> list[Gate]:
     """The gates that carry an identity."""
-    return [gate for gate in walk(roots, is_random) if gate.identity is not None]
+    found = walk(roots, lambda gate: gate.flags & (gates.RANDOM | gates.NAMED))
+    return [gate for gate in found if gate.identity is not None]

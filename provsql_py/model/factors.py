@@ -13,6 +13,7 @@ from provsql_py.circuit.walking import is_random, take, walk
 from provsql_py.circuit.writing import sketch
 from provsql_py.errors import ImpossibleEvidence
 from provsql_py.model.fingerprints import check_laws, fingerprints
+from provsql_py.model.restating import restate
 from provsql_py.model.variables import has_repeats, width
 
 
@@ -42,7 +43,9 @@ def flatten(evidence: Gate) -> tuple[list[Factor], int]:
             continue
         seen.add(event)
         op, args = event.op, event.args
-        if op == "observe":
+        if (restated := restate(event)) is not None:
+            stack += map(Factor, reversed(restated))
+        elif op == "observe":
             factors.append(factor)
         elif op in ("times", "fitted"):
             stack += map(Factor, reversed(args))
@@ -56,7 +59,8 @@ def flatten(evidence: Gate) -> tuple[list[Factor], int]:
         elif op == "not" and args[0].op == "plus":
             stack += (Factor(gates.make("not", arg)) for arg in reversed(args[0].args))
         elif op == "eq" and "value" in (args[0].op, args[1].op):
-            factors.append(Factor(_as_observation(event)))
+            observation = _as_observation(event)
+            (factors if observation is event else stack).append(Factor(observation))
         elif op == "zero":
             raise ImpossibleEvidence("the evidence is impossible: it holds a false condition")
         elif op != "one":

@@ -59,7 +59,9 @@ def find_map(top: Gate, rows: int, usage: Usage, uses: int = 1) -> Map | None:
     leaf = None
     parents: dict[Gate, Step] = {}
     for gate in _reachable(top, rows, usage, uses, parents):
-        if gate.op == "rv" and gate.continuous == top.continuous:
+        # Only a shift of a whole number by a whole number is undone without rounding.
+        fits = gate.continuous if top.continuous else gate is top or laws.is_whole_leaf(gate)
+        if gate.op == "rv" and fits:
             pattern = gate.identity.patterns[0] if gate.rows else gate.identity
             if leaf is None or pattern[0] == "#":
                 leaf = gate
@@ -140,7 +142,6 @@ def _inverts(gate: Gate, place: int) -> bool:
     if op in ("add", "sub", "neg") and gate.continuous:
         return True
     if not gate.continuous:
-        # Only shifts by whole numbers are undone without rounding.
         return op in ("add", "sub", "neg") and all(
             arg.op == "value" and not np.any(arg.number % 1)
             for arg in gate.args[:place] + gate.args[place + 1 :]

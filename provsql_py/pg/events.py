@@ -56,7 +56,7 @@ def observe_all(x: str, packed: bytes, size: int) -> str:
         arguments.finite(float(extreme), "data")
     rows = checked_rows(len(data))
     column = publish(data)
-    digest = hashlib.sha256(x.encode())
+    digest = hashlib.sha256((x if has_token(x) else write(law)).encode())  # however it was spelled
     digest.update(data.data)
     ids = Ids.counting(f"#{digest.hexdigest()[:24]}.*", 1, rows)
     leaf = gates.leaf(law.data, law.args, ids)

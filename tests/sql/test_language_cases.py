@@ -8,14 +8,14 @@ norm = stats.norm
 DATA = np.array([0.2, 0.45, 0.7])
 
 
-def posterior(db, row):
-    """The mean and log evidence of m ~ gamma(3, 2), given an event for each y of DATA."""
+def posterior(db, row, data=DATA):
+    """The mean and log evidence of m ~ gamma(3, 2), given an event for each y of the data."""
     db.execute("SET provsql.rv_mc_samples = 0")
     return db.row(
         f"""SELECT expected(m, ev), log_evidence(ev)
         FROM gamma(3, 2, 'm') m,
              LATERAL (SELECT and_agg({row}) AS ev FROM unnest(%s::float8[]) y) e""",
-        [DATA.tolist()],
+        [data.tolist()],
     )
 
 
@@ -94,3 +94,68 @@ def test_a_factor_that_may_be_zero_leaves_an_atom(module_db):
     assert mean == pytest.approx(1 / 3, abs=0.03)
     with module_db.raises("0A000", "cannot observe"):
         module_db.one(f"SELECT log_evidence(observe({spend}, 0))")
+
+
+COUNTS = np.arange(200) % 5
+poisson = stats.poisson
+DERIVED = {
+    "observe(2 * poisson(m), 2 * y)": lambda m, y: poisson.pmf(y, m),
+    "observe(poisson(m) / 10, y / 10)": lambda m, y: poisson.pmf(y, m),
+    "observe(bernoulli(0.8) * poisson(m), y)": lambda m, y: (
+        0.8 * poisson.pmf(y, m) + 0.2 * (y == 0)
+    ),
+    "observe(provsql.least(poisson(m), 4), y)": lambda m, y: np.where(
+        y < 4, poisson.pmf(y, m), poisson.sf(3, m)
+    ),
+    "observe(provsql.greatest(1, poisson(m)), y + 1)": lambda m, y: np.where(
+        y > 0, poisson.pmf(y + 1, m), poisson.cdf(1, m)
+    ),
+    "observe(if_then_else(normal(m, 1) > 0, 1, 0), y > 0)": lambda m, y: norm.cdf(
+        np.where(y > 0, m, -m)
+    ),
+    "observe(mixture(exp(-m), 5, 7), 5 + 2 * sign(y))": lambda m, y: np.where(
+        y > 0, -np.expm1(-m), np.exp(-m)
+    ),
+    "CASE WHEN y = 0 THEN poisson(m) = 0 ELSE poisson(m) <> 0 END": lambda m, y: np.where(
+        y > 0, -np.expm1(-m), np.exp(-m)
+    ),
+    "abs(normal(m, 2) - y) < 0.5": lambda m, y: norm.cdf(y + 0.5, m, 2) - norm.cdf(y - 0.5, m, 2),
+}
+
+
+@pytest.mark.parametrize("row", DERIVED)
+def test_many_rows_of_a_derived_variable_leave_no_latent_each(module_db, row):
+    grid = np.linspace(0.001, 5, 5000)
+    logs = stats.gamma.logpdf(grid, 3, scale=0.5)
+    logs += 40 * np.log(DERIVED[row](grid[:, None], COUNTS[:5])).sum(axis=1)
+    truth = special.softmax(logs) @ grid, special.logsumexp(logs) + np.log(0.001)
+    assert posterior(module_db, row, COUNTS) == pytest.approx(truth, rel=1e-5)
+
+
+def test_a_shifted_table_of_fractions_is_not_lost_to_rounding(module_db):
+    x = "categorical('{0.25,0.75}', '{0.1,0.2}') + 1"
+    answers = module_db.row(f"SELECT evidence(observe({x}, 1.1)), evidence({x} < 1.2)")
+    assert answers == pytest.approx((0.25, 0.25))
+
+
+def test_equal_arguments_of_observe_all_are_equal_however_spelled(module_db):
+    twice = "observe_all(normal(0, 1, 'y'), '{1,2}') & observe_all(normal('0.0', 1, 'y'), '{1,2}')"
+    answer = module_db.one(f"SELECT log_evidence({twice})")
+    assert answer == pytest.approx(norm.logpdf([1, 2]).sum())
+
+
+def test_a_zero_spread_leaves_the_random_location_itself(module_db):
+    assert module_db.row(
+        """SELECT expected(m, observe(normal(m, 0), 1.5)), quantile(laplace(m, 0, 'x'), 0.9),
+                  (SELECT variance(sum(normal(m, 0) * sign(i))) FROM generate_series(1, 9) i)
+           FROM gamma(2, 1) m"""
+    ) == pytest.approx((1.5, stats.gamma.ppf(0.9, 2), 162))
+
+
+def test_a_named_constant_has_one_value_and_is_summarised(module_db):
+    with module_db.raises("22023", '"a" has two different laws'):
+        module_db.one("SELECT expected(normal(0, 0, 'a') + normal(1, 0, 'a'))")
+    assert module_db.rows(
+        """SELECT name, mean, sd FROM summary(
+             observe(normal(normal(normal(3, 0, 'a'), 0) + normal(0, 1, 'b'), 1), 5))"""
+    ) == [("a", 3, 0), ("b", pytest.approx(1), pytest.approx(0.5**0.5))]
