@@ -80,7 +80,7 @@ def table(root: Gate) -> list[Row]:
 
 def dot(root: Gate) -> str:
     """The circuit in Graphviz's language. A plate is one box around its template."""
-    return "\n".join(_dot_lines(root)) + "\n"
+    return "\n".join(polling(_dot_lines(root))) + "\n"
 
 
 def _dot_lines(root: Gate) -> Iterator[str]:

@@ -62,6 +62,14 @@ def unless_parallel() -> AbstractContextManager[None]:
     return suppress(plpy.spiexceptions.InvalidTransactionState)
 
 
+def _send(level: Callable[..., None], message: str, **fields: str) -> None:
+    """PostgreSQL looks for a cancel after each message, which PL/Python reports without its code."""
+    try:
+        level(encodings.plain(message), **fields)
+    except plpy.Error as error:
+        raise Cancelled(str(error)) from None
+
+
 class _Backend(runtime.Host):
     def __init__(self) -> None:
         self._statement: object = None
@@ -75,7 +83,7 @@ class _Backend(runtime.Host):
         return value("SELECT pg_catalog.date_part('epoch', pg_catalog.statement_timestamp())")
 
     def notice(self, message: str) -> None:
-        plpy.notice(encodings.plain(message))
+        _send(plpy.notice, message)
 
     def warn(self, message: str, hint: str | None = None) -> None:
         statement = self.statement()
@@ -84,7 +92,7 @@ class _Backend(runtime.Host):
         if message not in self._warned:
             self._warned.add(message)
             fields = {"hint": encodings.plain(hint)} if hint else {}
-            plpy.warning(encodings.plain(message), schema_name="provsql", **fields)
+            _send(plpy.warning, message, schema_name="provsql", **fields)
 
 
 runtime.host = _Backend()

@@ -59,7 +59,8 @@ def survey(target: Target, generator: np.random.Generator) -> Survey:
     """Computed once per target. Declines without a peak, and raises for an improper posterior."""
     if target not in _surveys:
         try:
-            _surveys[target] = _search(target, generator)
+            # A child, so that the caller's later draws do not depend on whether this was cached.
+            _surveys[target] = _search(target, generator.spawn(1)[0])
         except Declined as declined:
             _surveys[target] = declined.reason
     found = _surveys[target]

@@ -1,0 +1,45 @@
+"""Every public function, given every kind of bad argument, answers or raises a clean error."""
+
+import pytest
+from bad_calls import calls, fault_of, prepare, public_functions
+from forgeries import Forger
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+
+@pytest.fixture(scope="module")
+def prepared(module_db):
+    return prepare(module_db)
+
+
+def test_every_function_with_one_bad_argument_at_a_time(prepared):
+    functions = public_functions(prepared)
+    assert {"normal", "and_agg", "fit", "rewrite"} <= {function.name for function in functions}
+    faults = {
+        call: fault
+        for function in functions
+        for call in calls(function)
+        if (fault := fault_of(prepared, call))
+    }
+    assert not faults, "\n".join(f"{call}: {fault}" for call, fault in faults.items())
+
+
+def test_every_operator_is_one_of_those_functions(prepared):
+    assert not prepared.rows(
+        """SELECT oprname, proname FROM pg_operator JOIN pg_proc p ON p.oid = oprcode
+           JOIN pg_language l ON l.oid = prolang
+           WHERE oprnamespace = 'provsql'::regnamespace AND proname ~ '^_' AND lanname <> 'internal'"""
+    )
+
+
+@pytest.fixture(scope="module")
+def forger(prepared):
+    return Forger(prepared)
+
+
+@pytest.mark.parametrize("kind", Forger.KINDS)
+@settings(max_examples=60)
+@given(rng=st.randoms(use_true_random=True))
+def test_forged_input_gives_an_answer_or_a_clean_error(prepared, forger, kind, rng):
+    query, text = getattr(forger, kind)(rng)
+    assert not fault_of(prepared, query, [text]), (query, text)
