@@ -66,15 +66,18 @@ def _normal_scores(halves: np.ndarray) -> np.ndarray:
     """Φ⁻¹((rank − 3/8) / (n + 1/4)), tied draws sharing their mean rank."""
     from scipy.special import ndtri
 
+    runtime.poll()
     flat = halves.reshape(len(halves), -1)
     count = flat.shape[1]
     order = (np.argsort(flat, axis=1) + np.arange(0, flat.size, count)[:, None]).ravel()
+    runtime.poll()
     ordered = flat.ravel()[order]
     fresh = np.append(True, ordered[1:] != ordered[:-1])
     fresh[::count] = True
     firsts = np.flatnonzero(fresh)
     ties = np.diff(firsts, append=flat.size)
     table = ndtri((np.arange(2 * count - 1) / 2 + 0.625) / (count + 0.25))
+    runtime.poll()
     scores = np.empty(flat.size)
     scores[order] = np.repeat(table[2 * (firsts % count) + ties - 1], ties)
     return scores.reshape(halves.shape)
@@ -138,6 +141,7 @@ def _ess(halves: np.ndarray) -> np.ndarray:
 
 def _autocovariances(centred: np.ndarray, lags: int) -> np.ndarray:
     """(variables, lags), averaged over chains."""
+    runtime.poll()
     _, chains, length = centred.shape
     if lags <= 16:
         sums = [

@@ -1,7 +1,5 @@
 """Importance sampling, SMC and MH that take their values from a `Proposal`, site by site."""
 
-from math import ceil
-
 import numpy as np
 
 from provsql_py import runtime
@@ -11,6 +9,7 @@ from provsql_py.samplers.moves import Particles
 from provsql_py.samplers.proposals import Ask, Proposal, Proposed, uncovered
 from provsql_py.samplers.target import Goal, Sample, Site, Target
 
+FIRST_DRAWS = 400
 CHECKED_POINTS = 200
 START_CANDIDATES = 2000
 
@@ -25,7 +24,7 @@ def by_importance(
         points, log_q = guide.fresh(count)
         return points, target.log_density(points) - log_q
 
-    first = source(min(max(goal.draws, ceil(goal.ess), 400), target.most_draws))
+    first = source(FIRST_DRAWS)
     return importance.draw_until(goal, target, source, first, "unbiased")
 
 

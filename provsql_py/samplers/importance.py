@@ -81,7 +81,7 @@ def draw_until(
     most = min(
         max(goal.draws or ceil(30 * goal.ess), count if goal.draws else 4000), target.most_draws
     )
-    batch = max(100, min(2_000_000 // target.dimension, 500_000_000 // target.work))
+    batch = max(100, min(200_000 // target.dimension, 500_000_000 // target.work))
     rechecks = 0
     while True:
         smoothed, shape = psis.smooth(log_weights)
@@ -89,7 +89,6 @@ def draw_until(
         limit = (
             psis.reliable_k(count) if goal.forced else min(psis.reliable_k(count), STRICT_PARETO_K)
         )
-        progress(f"{ess:.0f} effective draws of {count:,}")
         wanted = max(goal.draws, count)
         if ess < goal.ess:
             wanted = max(wanted, ceil(1.1 * count * goal.ess / max(ess, 1.0)))
@@ -98,12 +97,12 @@ def draw_until(
             wanted, rechecks = max(wanted, 2 * count), rechecks + 1
         if min(wanted, most) <= count:
             break
-        more = source(min(min(wanted, most) - count, batch))
-        count += len(more[0])
-        points, log_weights = (
-            np.concatenate([points, more[0]]),
-            np.concatenate([log_weights, more[1]]),
-        )
+        pieces = [(points, log_weights)]
+        while count < min(wanted, most):
+            progress(f"{count:,} of {min(wanted, most):,} draws")
+            pieces.append(source(min(min(wanted, most) - count, batch)))
+            count += len(pieces[-1][0])
+        points, log_weights = (np.concatenate(part) for part in zip(*pieces, strict=True))
     if ess == 0:
         raise Declined(f"none of {count:,} proposed draws satisfies the evidence")
     kept = log_weights > -np.inf

@@ -54,7 +54,7 @@ def from_draws(draws: np.ndarray, gradients: np.ndarray, old: Metric, *, dense: 
     if span is None:
         some = slice(None, None, -(-count // MOST_DRAWS))
         draws, gradients = draws[some], gradients[some]
-        span = np.linalg.qr(np.concatenate([draws, gradients]).T)[0]
+        span = _orthonormal(np.concatenate([draws, gradients]))
     runtime.poll()
     # Unless draws far outnumber dimensions, a firm ridge keeps the unseen directions unstretched.
     ridge = (RIDGE if len(draws) > 3 * dimension else 1e-2) * np.eye(span.shape[1])
@@ -67,6 +67,15 @@ def from_draws(draws: np.ndarray, gradients: np.ndarray, old: Metric, *, dense: 
         inverse_root @ _power(root @ spreads @ root, 0.5) @ inverse_root
     )
     return _stretched(scales, span @ axes, np.sqrt(np.maximum(variances, RIDGE)), MOST_AXES)
+
+
+def _orthonormal(rows: np.ndarray) -> np.ndarray:
+    """Columns that span the rows, less the directions too faint for the Gram matrix to resolve."""
+    runtime.poll()
+    sizes, combinations = np.linalg.eigh(rows @ rows.T)
+    kept = sizes > 1e-8 * sizes[-1]
+    runtime.poll()
+    return rows.T @ (combinations[:, kept] / np.sqrt(sizes[kept]))
 
 
 def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:

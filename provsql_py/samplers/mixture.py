@@ -97,6 +97,7 @@ class Mixture:
         standard -= centres
         effective = 1.0 / (weights @ weights.mT)
         scatter = effective * (standard * weights) @ standard.mT + inertia * np.eye(self.dimension)
+        runtime.poll()
         factors = self.factors[kept]
         return Mixture(
             self.means[kept] + (factors @ centres)[:, :, 0],

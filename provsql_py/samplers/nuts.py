@@ -36,6 +36,8 @@ def sample(
     if not target.differentiable:
         cause = "discrete variables remain" if len(target.discrete) else "the model has no gradient"
         raise Declined(cause)
+    if target.most_draws < 2 * goal.ess:
+        raise Declined(f"the draws of {target.dimension:,} variables would not fit in memory")
     run = _Run(target, generator)
     for level in levels[:-1]:
         run.adapt(level)
@@ -128,7 +130,7 @@ class _Run:
 
     def adapt(self, level: int) -> None:
         """Fit the metric in growing windows, then fix one step size for all chains."""
-        chains, acceptance, patience = self._chains, ACCEPTANCES[level], 3**level
+        chains, acceptance, patience = self._chains, ACCEPTANCES[level], 2**level
         if level == 0 and self._target.work > MUCH_WORK:
             acceptance = ACCEPTANCE_WITH_MUCH_WORK
         for length in ADAPTING_LENGTHS:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from provsql_py import runtime
 from provsql_py.samplers import mixture, propriety
 from provsql_py.samplers.mixture import Mixture
 from provsql_py.samplers.moves import FittedMoves, Particles, Sweep
@@ -18,6 +17,7 @@ MOST_ROUNDS = 60
 LEVELS = np.array([0.01, 0.1, 0.5, 0.9, 0.99])
 DRIFT = 3.5
 PEAKS_SHARE = 0.1
+BLOCK_ENTRIES = 200_000
 
 
 class Population:
@@ -48,7 +48,8 @@ class Population:
         Each half moves by a mixture fitted to the other, since fitting its own would bias it.
         """
         particles, count = self.particles, len(self.particles.points)
-        halves = (slice(None, count // 2), slice(count // 2, None))
+        halves = (slice(0, count // 2), slice(count // 2, count))
+        block = max(200, BLOCK_ENTRIES // (10 + self._target.dimension))
         shapes = [] if self._sweep else [self.shape(half) for half in reversed(halves)]
         before = _standardised(self.features())
         for _ in range(MOST_SWEEPS):
@@ -56,7 +57,9 @@ class Population:
             if self._sweep:
                 self._sweep(particles, self._generator)
             for half, shape in zip(halves, shapes, strict=False):
-                self.moves.sweep(particles, self._generator, shape, half)
+                for start in range(half.start, half.stop, block):
+                    rows = slice(start, min(start + block, half.stop))
+                    self.moves.sweep(particles, self._generator, shape, rows)
             memory = float(np.einsum("ij,ij->j", before, _standardised(self.features())).max())
             if memory < FORGOTTEN + 2 / count**0.5:
                 break
@@ -85,7 +88,6 @@ class Population:
                 earlier = history[number // 3], history[number // 2]
                 if not any(drifted(each, features, count) for each in earlier):
                     return True
-            runtime.poll()
         return False
 
 

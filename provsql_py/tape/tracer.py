@@ -42,7 +42,7 @@ def _operator(name: str, *, swap: bool = False) -> Callable[..., Any]:
 class Tracer:
     """A scalar (size 1) or a vector that depends on the parameters."""
 
-    __slots__ = ("_node", "graph", "offset", "size", "terms")
+    __slots__ = ("_negation", "_node", "graph", "offset", "size", "terms")
 
     def __init__(
         self, graph: Graph, terms: dict[Node, Constant], offset: Constant, size: int
@@ -52,6 +52,7 @@ class Tracer:
         self.offset = offset
         self.size = size
         self._node: Node | None = None
+        self._negation: Tracer | None = None
 
     def of(self, node: Node, size: int = 1) -> "Tracer":
         """A node of the same graph as a tracer, repeated to `size` if it is a scalar."""
@@ -120,7 +121,11 @@ class Tracer:
         return RULES["multiply"](self, other) if type(other) is Tracer else scale(self, other)
 
     def __neg__(self) -> Any:
-        return scale(self, -1.0)
+        """Remembered both ways, since each copy of a long form is costly to make and to lower."""
+        if self._negation is None:
+            self._negation = negation = scale(self, -1.0)
+            negation._negation = self
+        return self._negation
 
     __radd__ = __add__
     __rmul__ = __mul__
