@@ -84,6 +84,8 @@ def variance(x: str | None, evidence: str | None) -> float | None:
 
 def stddev(x: str | None, evidence: str | None) -> float | None:
     square = variance(x, evidence)
+    if x is not None and square in (0, math.inf):
+        return read(answers.deviation, x, evidence)
     return square and math.sqrt(square)
 
 

@@ -4,6 +4,7 @@ One leaf with a literal law is the commonest case by far. It is answered here, a
 in modules that are imported when first needed.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -70,9 +71,21 @@ def moment(question: Question, order: int, central: bool) -> float:
     if parameters := literal_law(question):
         method = gate.data.central_moment if central else gate.data.moment
         return method(order, *parameters)
+    if gate.op == "value" and order == 1 and not central and question.condition is gates.ONE:
+        return gate.data
     from provsql_py.readouts import moments
 
     return moments.moment(question, gate, order, central)
+
+
+def deviation(question: Question) -> float:
+    """The standard deviation, which may fit in a double where its square does not."""
+    family, parameters = question.gates[0].data, literal_law(question)
+    if parameters and family.location_scale:
+        slot = family.location_scale[1]
+        scale, parameters[slot] = parameters[slot], 1.0
+        return scale * math.sqrt(family.variance(*parameters))
+    return math.sqrt(moment(question, 2, True))
 
 
 def quantiles(question: Question, levels: Sequence[float]) -> list[float]:

@@ -113,14 +113,20 @@ def quantiles(question: Question, levels: Real) -> list[float]:
     """At levels 0 and 1 these are the ends of the support, whatever the draws reach."""
     inner = (levels > 0) & (levels < 1)
     found = np.zeros(len(levels))
+
+    def from_draws(values: Real, drawn: sampled.Sample) -> Real:
+        cuts = sampled.quantiles(values[:, None], drawn, levels[inner])[:, 0]
+        for level, cut in zip(levels[inner], cuts, strict=True):
+            tail = min(level, 1 - level)
+            # An atom at an end of the support is the quantile of every level beyond it.
+            if tail < 0.01 and cut not in supports.of_question(question):
+                sampled.require_reach(drawn, tail)
+        return cuts
+
     if not inner.all():
         found = np.where(levels > 0, *supports.of_question(question)[::-1])
     if inner.any() and (known := _of_variable(question, levels[inner])):
         found[inner] = known.quantiles[:, 0]
     elif inner.any():
-        found[inner] = describe(
-            question,
-            lambda law: quantiles_of(law, levels[inner]),
-            lambda values, drawn: sampled.quantiles(values[:, None], drawn, levels[inner])[:, 0],
-        )
+        found[inner] = describe(question, lambda law: quantiles_of(law, levels[inner]), from_draws)
     return found.tolist()

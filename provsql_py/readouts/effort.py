@@ -23,6 +23,7 @@ class _Allowance:
     numbers = 0.0
     dimensions = 0
     depth = 0
+    aside = 0  # quadratures under way, or planned
 
 
 _left = _Allowance()
@@ -53,6 +54,11 @@ def dimensions() -> int:
     return _left.dimensions
 
 
+def is_nested() -> bool:
+    """Whether this is the integrand of a quadrature."""
+    return _left.aside > 0
+
+
 def require_dimensions(count: int) -> None:
     """Decline unless this many more quadratures may be nested."""
     if count > _left.dimensions:
@@ -65,10 +71,12 @@ def without_dimensions(count: int | None = None) -> Iterator[None]:
     count = _left.dimensions if count is None else count
     require_dimensions(count)
     _left.dimensions -= count
+    _left.aside += count
     try:
         yield
     finally:
         _left.dimensions += count
+        _left.aside -= count
 
 
 @contextmanager

@@ -17,12 +17,13 @@ from provsql_py.readouts.laws.integration import over_line
 from provsql_py.readouts.laws.mapped import Mapped
 from provsql_py.readouts.laws.member import Member
 from provsql_py.readouts.laws.numbers import Real, Scaled, quietly, special
-from provsql_py.readouts.laws.table import Point
+from provsql_py.readouts.laws.table import Point, Table
 from provsql_py.readouts.rules import building
 from provsql_py.readouts.rules.linear import form_of
 from provsql_py.readouts.rules.pivots import is_sole
 from provsql_py.readouts.sampled import Sample
 
+_MOST_PAIRS = 400
 _MIXED = "x has both atoms and a density, so it has neither kind of entropy"
 
 
@@ -237,7 +238,20 @@ def _mutual(view: views.View) -> float:
     for x, y in (view.roots, view.roots[::-1]):
         with suppress(Declined):
             return _given(x, y, view)
-    raise Declined("neither variable can be held fixed")
+    return _of_tables(view)
+
+
+def _of_tables(view: views.View) -> float:
+    """From the probability of each pair of values."""
+    tables = [Table.of(building.law_of(gate, view.frame)) for gate in view.roots]
+    if math.prod(len(table.values) for table in tables) > _MOST_PAIRS:
+        raise Declined("the variables have too many pairs of values")
+    firsts, seconds = (
+        [make("eq", gate, gates.value(value)) for value in table.values]
+        for gate, table in zip(view.roots, tables, strict=True)
+    )
+    joint = [np.sum(view.chances(make("times", x, y))[0]) for x in firsts for y in seconds]
+    return float(np.sum(sum(map(_entropy, tables))) - special.entr(np.exp(joint)).sum())
 
 
 def _given(x: Gate, y: Gate, view: views.View) -> float:

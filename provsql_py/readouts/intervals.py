@@ -6,7 +6,7 @@ import numpy as np
 
 from provsql_py.errors import Declined
 from provsql_py.inference.questions import Question
-from provsql_py.readouts import distributions, supports
+from provsql_py.readouts import distributions, sampled, supports
 from provsql_py.readouts.laws.base import Law
 from provsql_py.readouts.laws.numbers import Level, Real
 
@@ -17,11 +17,12 @@ def shortest(question: Question, mass: float) -> tuple[float, float]:
     """For a law with several peaks this is one interval all the same."""
     if mass == 1:
         return supports.of_question(question)
-    low, high = distributions.describe(
-        question,
-        lambda law: _of_law(law, mass),
-        lambda values, drawn: _of_points(values, drawn.weights, mass),
-    )
+
+    def from_draws(values: Real, drawn: sampled.Sample) -> tuple[float, float]:
+        sampled.require_reach(drawn, 1 - mass)
+        return _of_points(values, drawn.weights, mass)
+
+    low, high = distributions.describe(question, lambda law: _of_law(law, mass), from_draws)
     return float(low), float(high)
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
@@ -10,14 +11,16 @@ from provsql_py.circuit import gates
 from provsql_py.circuit.gates import Gate, make
 from provsql_py.circuit.operations import EVENT
 from provsql_py.circuit.walking import walk
-from provsql_py.errors import Declined
+from provsql_py.errors import Declined, InferenceFailed
 from provsql_py.inference.questions import Question
-from provsql_py.readouts import elimination, probabilities, sampled, views
+from provsql_py.model.simulation import Simulation
+from provsql_py.readouts import elimination, probabilities, sampled, supports, views
 from provsql_py.readouts.laws.numbers import Real, quietly
 from provsql_py.readouts.rules import divergence
 from provsql_py.readouts.rules.linear import merged
 
 _SMALL_CIRCUIT = 100
+_MORE_DRAWS, _MORE_NUMBERS = 30, 3e7
 
 
 @quietly
@@ -33,8 +36,9 @@ def moment(question: Question, gate: Gate, order: int, central: bool) -> float:
         return checked_moment(view, view.roots[0], order, central)
 
     def from_draws(values: Real, weights: Real) -> float:
-        centre = sampled.mean(values, weights) if central else 0.0
-        return 0.0 if central and order == 1 else sampled.mean((values - centre) ** order, weights)
+        mean = partial(_mean, question, [gate])
+        centre = mean(values, weights) if central else 0.0
+        return 0.0 if central and order == 1 else float(mean((values - centre) ** order, weights))
 
     try:
         return _by_rules(question, [gate], rule)
@@ -45,7 +49,15 @@ def moment(question: Question, gate: Gate, order: int, central: bool) -> float:
     with suppress(Declined):
         return _at_draws(question, [gate], rule, reason)
     drawn = sampled.sample(question, reason, [gate])
-    return from_draws(drawn.column(), drawn.weights)
+    try:
+        return from_draws(drawn.column(), drawn.weights)
+    except InferenceFailed:
+        # A tail that is only long looks lighter among more draws, and a heavy one does not.
+        count = min(_MORE_DRAWS * len(drawn.weights), int(_MORE_NUMBERS / Simulation([gate]).cost))
+        if question.sampled or count <= len(drawn.weights):
+            raise
+    values = question.simulate(reason, [gate], count).values[0][:, 0]
+    return from_draws(values, sampled.weights_of(None, count))
 
 
 def checked_moment(view: views.View, gate: Gate, order: int, central: bool) -> Real:
@@ -70,7 +82,7 @@ def covariance(question: Question, scaled: bool) -> float | None:
     def rule(view: views.View) -> Real:
         x, y = view.roots
         means = [checked_moment(view, gate, 1, False) for gate in (x, y)]
-        if not np.isfinite(means).all():
+        if not np.isfinite(np.hstack(means)).all():
             return math.nan
         apart = type(view) is views.View and view.frame.independent(x, y, view.condition)
         is_small = not (x.flags | y.flags) & gates.PLATE and len(walk([x, y])) < _SMALL_CIRCUIT
@@ -103,13 +115,24 @@ def covariance(question: Question, scaled: bool) -> float | None:
     with suppress(Declined):
         return _at_draws(question, [first, second], rule, reason)
     drawn = sampled.sample(question, reason, [first, second])
-    x, y = (drawn.column(n) - sampled.mean(drawn.column(n), drawn.weights) for n in (0, 1))
-    value = sampled.mean(x * y, drawn.weights)
+    mean = partial(_mean, question, [first, second])
+    x, y = (drawn.column(n) - mean(drawn.column(n), drawn.weights) for n in (0, 1))
+    value = mean(x * y, drawn.weights)
     if not scaled:
-        return value
+        return float(value)
     return _correlation(
-        value, [np.ptp(z) and math.sqrt(sampled.mean(z * z, drawn.weights)) for z in (x, y)]
+        value, [np.ptp(z) and math.sqrt(mean(z * z, drawn.weights)) for z in (x, y)]
     )
+
+
+def _mean(question: Question, roots: list[Gate], values: Real, weights: Real) -> Real:
+    """The mean of draws of a polynomial in the roots, whose tail is checked unless they are bounded."""
+    try:
+        sampled.require_light(values.reshape(len(values), -1), weights)
+    except InferenceFailed:
+        if not all(supports.is_bounded(question, root) for root in roots):
+            raise
+    return weights @ values
 
 
 def _correlation(value: Real, spreads: Sequence[float]) -> float | None:
@@ -142,6 +165,6 @@ def _at_draws(
         raise Declined(reason)
     points = question.points(reason)
     view = views.PointsView(
-        roots, points, lambda values: sampled.require_light(values, view.weights)
+        roots, points, lambda values: _mean(question, roots, values, view.weights)
     )
     return _plain(views.within(view, rule))

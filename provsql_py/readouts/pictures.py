@@ -1,9 +1,10 @@
 """Histograms, curves and a text plot of one variable."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,8 +13,10 @@ from provsql_py.inference.questions import Question
 from provsql_py.readouts import distributions, sampled
 from provsql_py.readouts.laws.averaged import LEAST_TAIL
 from provsql_py.readouts.laws.base import Law
-from provsql_py.readouts.laws.numbers import Real, before
+from provsql_py.readouts.laws.numbers import Real
 
+Result = TypeVar("Result")
+Curves = dict[str, list[dict[str, float]]]
 _BAR_WIDTH = 40
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 _PLOT_ROWS = 20
@@ -25,8 +28,8 @@ class Shape(NamedTuple):
 
     low: float
     high: float
-    quantiles: Any
-    below: Any
+    quantiles: Callable[[Real], Real]
+    below: Callable[[Real], Real]
     atoms: Real | None  # all the values that are not very rare, if there is nothing else
 
 
@@ -59,7 +62,7 @@ def _of_draws(values: Real, drawn: sampled.Sample) -> Shape:
     )
 
 
-def _draw(question: Question, picture: Any) -> Any:
+def _draw(question: Question, picture: Callable[[Shape], Result]) -> Result:
     return distributions.describe(
         question, lambda law: picture(_of_law(law)), lambda *draws: picture(_of_draws(*draws))
     )
@@ -103,49 +106,47 @@ def histogram(question: Question, bins: int) -> list[dict[str, float]]:
     return _draw(question, picture)
 
 
-def curves(question: Question, samples: int) -> dict[str, list[dict[str, float]]]:
+def curves(question: Question, samples: int) -> Curves:
     """The density of the continuous part, the distribution function, and the atoms."""
 
+    def from_law(law: Law) -> Curves:
+        atoms = np.unique(law.atoms())
+        masses = np.exp(np.ravel(law.log_mass(atoms[:, None]))) if len(atoms) else atoms
+        return _curves(_of_law(law), samples, atoms, masses, law)
+
+    def from_draws(values: Real, drawn: sampled.Sample) -> Curves:
+        atoms, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+        kept = (counts > max(5, len(values) / 200)) | (not question.gates[0].continuous)
+        masses = np.bincount(places, drawn.weights)
+        return _curves(_of_draws(values, drawn), samples, atoms[kept], masses[kept], None)
+
+    return distributions.describe(question, from_law, from_draws)
+
+
+def _curves(shape: Shape, samples: int, atoms: Real, masses: Real, law: Law | None) -> Curves:
     def pairs(xs: Real, ps: Real) -> list[dict[str, float]]:
         return [{"x": x, "p": p} for x, p in zip(xs.tolist(), ps.tolist(), strict=True)]
 
-    def picture(shape: Shape, law: Law | None = None) -> dict[str, list[dict[str, float]]]:
-        low, high = _span(shape, 1e-3, 10)
-        grid = np.linspace(low, high, samples if high > low else 1)
-        atoms = shape.atoms if law is None or law.discrete else np.unique(law.atoms())
-        atoms = np.empty(0) if atoms is None else atoms
-
-        def at_most(x: Real) -> Real:
-            return shape.below(np.nextafter(x, np.inf))
-
-        if law is None or not len(atoms):
-            masses = at_most(atoms) - shape.below(atoms) if len(atoms) else atoms
-        else:
-            masses = np.exp(np.ravel(law.log_mass(atoms[:, None])))
-        shown = np.sort(
-            np.argsort(-masses, kind="stable")[: min(_MOST_STEMS, np.sum(masses > 1e-12))]
-        )
-        density = np.empty(0)
-        if high > low and (shape.atoms is None if law is None else not law.discrete):
-            step = (high - low) / (40 if law is None else 4000)
-            left, right = np.maximum(grid - step, shape.low), np.minimum(grid + step, shape.high)
-            density = np.full(len(grid), np.inf)
-            with suppress(Declined):
-                density = (
-                    density if law is None else np.exp(np.ravel(law.log_density(grid[:, None])))
-                )
-            if not (finite := np.isfinite(density)).all():
-                rise = shape.below(right[~finite]) - at_most(before(left[~finite]))
-                density[~finite] = rise / (right - left)[~finite]
-        return {
-            "pdf": pairs(grid[: len(density)], density),
-            "cdf": pairs(grid, at_most(grid)),
-            "stems": pairs(atoms[shown], masses[shown]),
-        }
-
-    return distributions.describe(
-        question, lambda law: picture(_of_law(law), law), lambda *draws: picture(_of_draws(*draws))
-    )
+    low, high = _span(shape, 1e-3, 10)
+    grid = np.linspace(low, high, samples if high > low else 1)
+    density = np.full(len(grid) * (high > low and masses.sum() < 1 - 1e-9), np.inf)
+    if law and len(density):
+        with suppress(Declined):
+            density = np.exp(np.ravel(law.log_density(grid[:, None])))
+    if (unknown := ~np.isfinite(density)).any():
+        # The mass in a window around each point, less that of the atoms there.
+        step = (high - low) / (4000 if law else 40)
+        left = np.maximum(grid[unknown] - step, shape.low)
+        right = np.minimum(grid[unknown] + step, shape.high)
+        reached = np.append(0.0, np.cumsum(masses))
+        first, last = (shape.below(x) - reached[np.searchsorted(atoms, x)] for x in (left, right))
+        density[unknown] = np.maximum(last - first, 0) / (right - left)
+    shown = np.sort(np.argsort(-masses)[: min(_MOST_STEMS, np.sum(masses > 1e-12))])
+    return {
+        "pdf": pairs(grid[: len(density)], density),
+        "cdf": pairs(grid, shape.below(np.nextafter(grid, np.inf))),
+        "stems": pairs(atoms[shown], masses[shown]),
+    }
 
 
 def plot(question: Question) -> str:

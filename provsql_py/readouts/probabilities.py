@@ -8,6 +8,7 @@ import numpy as np
 from provsql_py import runtime
 from provsql_py.circuit import gates
 from provsql_py.circuit.gates import Gate, make
+from provsql_py.circuit.operations import EVENT, ORDERINGS
 from provsql_py.circuit.walking import walk
 from provsql_py.circuit.writing import sketch
 from provsql_py.errors import Declined, ImpossibleEvidence, InferenceFailed, Unsupported
@@ -20,6 +21,7 @@ from provsql_py.runtime import Settings
 
 _ENOUGH_HITS = 25
 _MORE_NUMBERS = 3e7  # that further draws for a rare event may take
+_MOST_TIES = 0.005
 _LARGEST_ERROR = 0.2  # of a sampled log probability
 
 
@@ -94,9 +96,24 @@ def _estimate(question: Question, event: Gate, reason: str) -> tuple[Tails, floa
         with suppress(Declined):
             view = views.PointsView([event], question.points(reason), count)
             return views.within(view, _rule), min(counts, default=math.inf)
-    drawn = sampled.sample(question, reason, [event])
+    drawn = sampled.sample(question, reason, [event, *_ties(event)])
+    if any(drawn.weights @ ties > _MOST_TIES for ties in drawn.values[1:]):
+        raise InferenceFailed(
+            "two continuous variables are equal in many draws, because they lie within rounding "
+            "error of an end of their range, so draws cannot compare them"
+        )
     sides = drawn.weights * drawn.column(), drawn.weights * (1 - drawn.column())
     return _logs(*map(np.sum, sides)), min(map(_effective, sides))
+
+
+def _ties(event: Gate) -> list[Gate]:
+    """Events of probability zero that would spoil a comparison of two leaves."""
+    return [
+        make("eq", *gate.args)
+        for gate in walk([event], lambda gate: gate.kind == EVENT and not gate.rows)
+        if gate.op in ORDERINGS
+        and len({side for side in gate.args if side.op == "rv" and side.continuous}) == 2
+    ]
 
 
 def _effective(weights: Real) -> float:

@@ -13,6 +13,7 @@ from provsql_py.inference.questions import Question
 from provsql_py.readouts import effort, moments, probabilities, sampled, views
 from provsql_py.readouts.laws.base import Law
 from provsql_py.readouts.laws.extreme import Extreme
+from provsql_py.readouts.laws.log_odds import comparable
 from provsql_py.readouts.laws.member import batched
 from provsql_py.readouts.laws.numbers import Real, Scaled, level_at, quietly
 from provsql_py.readouts.rules import domains
@@ -82,6 +83,7 @@ def _exact_chances(view: views.View) -> Real:
         return np.exp(np.hstack(view.chances(make("gt", *view.roots))))
     with suppress(Declined):
         return _Grid(laws).chances()
+    laws = comparable(laws)
     return np.array([_chance_of(place, laws) for place in range(len(laws))])
 
 
@@ -167,7 +169,8 @@ class _Grid:
         )
         seeds = [np.linspace(start, end, 9), narrow]
         # A density may be singular at the low end of its support.
-        if 0 < (gap := start - max(np.max(law.low) for law in self._batches)) < (end - start) / 64:
+        gap = start - max(np.max(law.low) for law in self._batches)
+        if 1e-60 < gap / (end - start) < 1 / 64:
             seeds.append(start + gap * (2 ** np.arange(1, np.log2((end - start) / gap) - 2) - 1))
         edges = np.unique(np.clip(np.concatenate(seeds), start, end))
         nodes, weights, partial, highest = _rule()

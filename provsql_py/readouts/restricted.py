@@ -5,12 +5,14 @@ from contextlib import suppress
 import numpy as np
 
 from provsql_py.circuit import gates
+from provsql_py.circuit.operations import NUMBER
 from provsql_py.errors import Declined
 from provsql_py.inference.questions import Question
 from provsql_py.model.simulation import Simulation
 from provsql_py.readouts import views
 from provsql_py.readouts.laws.numbers import Level, Real, quietly
 from provsql_py.readouts.rules import building
+from provsql_py.readouts.rules.pivots import is_sole
 from provsql_py.readouts.rules.switches import switches
 
 _MOST_NUMBERS = 2e8
@@ -43,12 +45,18 @@ def draw_given(question: Question, count: int, rng: np.random.Generator) -> Real
 def _by_cells(view: views.View, count: int, rng: np.random.Generator) -> Real:
     """Choose one of the intervals on which the condition holds, then invert the tail within it."""
     frame, condition = view.frame, view.condition
-    variables = [gate for gate in frame.open_gates([condition]) if gate.op == "rv"]
-    if len(variables) != 1 or variables[0].rows or condition.flags & gates.PLATE:
+    target = view.roots[0]
+    leaves = [gate for gate in frame.open_gates([condition]) if gate.op == "rv"]
+    if frame.scope(target) and target.kind == NUMBER and is_sole(target, [condition], frame):
+        subject = target
+    elif len(leaves) == 1 and not condition.flags & gates.PLATE and not frame.open_args(leaves[0]):
+        (subject,) = leaves
+    else:
         raise Declined("the condition is on several variables")
-    (leaf,) = variables
-    law = building.law_of(leaf, frame)
-    edges = np.unique([-np.inf, *switches([condition], leaf, (law.low, law.high), frame), np.inf])
+    law = building.law_of(subject, frame)
+    edges = np.unique(
+        [-np.inf, *switches([condition], subject, (law.low, law.high), frame), np.inf]
+    )
     low, high = edges[:-1], edges[1:]
     masses = law.log_between(low, high)
     (below, _), (_, above) = law.log_tails(low), law.log_tails(high)
@@ -61,13 +69,17 @@ def _by_cells(view: views.View, count: int, rng: np.random.Generator) -> Real:
 
     middles = at(np.arange(len(low)), np.full(len(low), 0.5))
     logs = np.where(
-        frame.given(leaf, middles[:, None]).value(condition)[:, 0] == 1, masses, -np.inf
+        frame.given(subject, middles[:, None]).value(condition)[:, 0] == 1, masses, -np.inf
     )
     if logs.max() == -np.inf:
         raise Declined("the condition never holds")
     chances = np.exp(logs - np.logaddexp.reduce(logs))
     values = at(rng.choice(len(logs), count, p=chances / chances.sum()), rng.random(count))
-    found = Simulation(view.roots[:1], [leaf]).run(count, rng, {leaf: values[:, None]})[0][:, 0]
+    if subject is target:
+        return values
+    found = Simulation(view.roots[:1], [subject]).run(count, rng, {subject: values[:, None]})[0][
+        :, 0
+    ]
     if np.isnan(found).any():
         raise Declined("a draw is outside a domain")
     return found

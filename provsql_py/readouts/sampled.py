@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from provsql_py import runtime
 from provsql_py.circuit.gates import Gate
 from provsql_py.errors import InferenceFailed, InvalidArgument
 from provsql_py.inference.questions import Question
@@ -14,6 +15,7 @@ from provsql_py.samplers.weights import normalise
 
 _HEAVY = 0.7  # the Pareto k past which a sample mean has no useful error bound
 _SMALL_SHARE = 0.015  # a sum in which no term has a larger share needs no closer look
+_FAR_OUT = 30  # nor one whose largest term owes its size to its weight, not to this many means
 _FEWEST_VALUES = 100
 
 
@@ -54,7 +56,8 @@ def heavy_tails(values: Array, weights: Array) -> Array:
     found = np.where(np.isfinite(sums), np.nan, np.inf)
     for column in np.flatnonzero(terms.max(axis=0) > _SMALL_SHARE * sums):
         own = terms[terms[:, column] > 0, column]
-        if len(np.unique(values[:, column])) >= _FEWEST_VALUES:
+        far_out = abs(values[terms[:, column].argmax(), column]) > _FAR_OUT * sums[column]
+        if far_out and len(np.unique(values[:, column])) >= _FEWEST_VALUES:
             shape = pareto_k(np.log(own))
             found[column] = shape if _HEAVY < shape < np.inf else np.nan
     return found
@@ -74,12 +77,6 @@ def require_light(values: Array, weights: Array) -> None:
         )
 
 
-def mean(values: Array, weights: Array) -> float:
-    """The weighted mean of some draws, checked."""
-    require_light(values[:, None], weights)
-    return float(weights @ values)
-
-
 def quantiles(values: Array, drawn: Sample, levels: Array) -> Array:
     """The least draws at which the weights reach the levels: an array (levels, columns)."""
     rows = np.ascontiguousarray(values.T)
@@ -91,6 +88,16 @@ def quantiles(values: Array, drawn: Sample, levels: Array) -> Array:
     places = np.stack([(reached < level * (1 - 1e-12)).sum(axis=1) for level in levels], axis=1)
     chosen = np.take_along_axis(order, np.minimum(places, len(values) - 1), axis=1)
     return np.take_along_axis(rows, chosen, axis=1).T
+
+
+def require_reach(drawn: Sample, tail: float) -> None:
+    """Refuse a tail probability beyond the draws, whose extreme would pass for its quantile."""
+    beyond = tail / (drawn.weights @ drawn.weights)
+    hint = "Raise provsql.rv_mc_samples."
+    if beyond < 1 - 1e-9:
+        raise InferenceFailed(f"a tail of {tail:.3g} lies beyond the draws", hint=hint)
+    if beyond < 5:
+        runtime.warn(f"a tail of {tail:.3g} holds few draws, so its quantile is rough", hint)
 
 
 def effective_sizes(values: Array, drawn: Sample, squares: Array) -> Array:

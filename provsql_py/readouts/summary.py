@@ -156,6 +156,12 @@ def _distinct(columns: Array) -> tuple[Array, Array]:
     return columns[:, order[fresh]], which
 
 
+def _is_bounded(question: Question, gate: Gate) -> bool:
+    from provsql_py.readouts import supports
+
+    return supports.is_bounded(question, gate)
+
+
 def _from_draws(
     question: Question, reason: str, cells: list[Piece], table: Array, untrusted: Array
 ) -> None:
@@ -187,6 +193,9 @@ def _from_draws(
             untrusted[MEAN, some[heavy]] = ~np.isnan(
                 sampled.heavy_tails(values[:, heavy], drawn.weights)
             )
+    for gate, own_places in cells if untrusted.any() else ():
+        if untrusted[SD, own_places].any() and _is_bounded(question, gate):
+            untrusted[:, own_places] = False
     for solution in question.sampled:
         if solution.report.ess and (solution.report.method == "smc" or len(question.sampled) > 1):
             table[ESS, places] = np.minimum(table[ESS, places], solution.report.ess)

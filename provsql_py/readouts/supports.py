@@ -19,7 +19,7 @@ from provsql_py.readouts.rules.frames import Frame
 from provsql_py.readouts.rules.linear import merged
 from provsql_py.readouts.rules.ranges import Range, range_of
 from provsql_py.readouts.rules.switches import switches
-from provsql_py.readouts.views import View
+from provsql_py.readouts.views import View, within
 
 _NUMBERS = 1e6
 _MOST_CONDITIONS = 50
@@ -28,11 +28,23 @@ _MOST_CONDITIONS = 50
 def of_question(question: Question, place: int = 0) -> tuple[float, float]:
     """An interval that holds one of a question's gates."""
     if not question.sampled:
-        return of_gate(question.gates[place], [question.condition])
+        with suppress(Declined):
+            within(View([question.gates[place]], question.condition), lambda _: None)
+        with suppress(Declined):
+            return of_gate(question.gates[place], [question.condition])
     with suppress(Declined):
         law = elimination.law(question, question.gates[place])
         return float(law.low), float(law.high)
     return under(question.targets[place], question.posterior)
+
+
+def is_bounded(question: Question, gate: Gate) -> bool:
+    """Whether this is one of the question's gates, and has every moment for that reason."""
+    if gate not in question.gates:
+        return False
+    place = question.gates.index(gate)
+    ends = under(question.targets[place], question.posterior)
+    return bool(np.isfinite(ends).all())
 
 
 def under(target: Gate, posterior: Posterior) -> tuple[float, float]:
@@ -106,7 +118,9 @@ def certain(question: Question, event: Gate) -> bool | None:
             if Frame.over([event]).independent(*event.args):
                 return event.op == "ne"
     if not question.sampled:
-        low, high = of_gate(event, [question.condition])
+        low, high = 0.0, 1.0
+        with suppress(Declined):
+            low, high = of_gate(event, [question.condition])
     elif [event] == question.gates:
         terms = question.posterior.likelihood.terms
         if any(term.condition is question.targets[0] for term in terms):

@@ -32,7 +32,7 @@ from provsql_py.readouts.sampled import weights_of
 
 Result = TypeVar("Result")
 # Numbers that an attempt may evaluate where simulation can take over, and where it cannot.
-_NUMBERS, _NUMBERS_WITHOUT_SAMPLING = 6e6, 2e8
+_NUMBERS, _NUMBERS_WITHOUT_SAMPLING = 5e6, 6e7
 _MOST_NODES = 400_000
 _FEW_TERMS = 24
 
@@ -237,9 +237,8 @@ def exactly(
         most = min(view.dimensions, dimensions if sampling else 2)
         for allowed in range(min(most, 1), most + 1):
             try:
-                return within(
-                    view, rule, allowed, _NUMBERS if sampling else _NUMBERS_WITHOUT_SAMPLING
-                )
+                numbers = _NUMBERS / max(allowed, 1) if sampling else _NUMBERS_WITHOUT_SAMPLING
+                return within(view, rule, allowed, numbers)
             except Declined as declined:
                 reasons.append(declined.reason)
     raise Declined(reasons[0] if reasons else "the posterior is known only through draws")
@@ -251,8 +250,11 @@ def within(
 ) -> Result:
     """Apply a rule to a view, with an allowance."""
     with effort.allowing(numbers, dimensions):
-        view.check_domains()
-        return rule(view)
+        try:
+            view.check_domains()
+            return rule(view)
+        except OverflowError:
+            raise Declined("a number overflows") from None
 
 
 def is_quadrature(question: Question) -> bool:

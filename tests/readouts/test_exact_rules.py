@@ -149,6 +149,8 @@ def lognormal_poisson_zero():
         (f"gt({E},{U})", 1 - exp(-1)),
         ("gt(weibull(2,2)@x,weibull(2,1)@y)", 4 / 5),
         ("gt(pareto(1,1)@x,pareto(1,3)@y)", 3 / 4),
+        ("gt(beta(0.001,1)@x,beta(0.002,1)@y)", 1 / 3),
+        ("gt(beta(1,0.001)@x,beta(1,0.003)@y)", 3 / 4),
         (f"gt({U},uniform(0.5,2)@x)", 1 / 12),
         (f"times(gt({U},{V}),gt({U},{W}))", 1 / 3),
         (f"times(gt({U},{V}),gt({V},{W}))", 1 / 6),
@@ -364,6 +366,11 @@ def test_divergences(first, second, truth):
         (N, f"normal({N},1)@x", log(2) / 2),
         (N, f"gt({N},0)", log(2)),
         (U, f"bernoulli({U})@x", log(2) - 1 / 2),
+        (
+            "add(bernoulli(0.5)@x,bernoulli(0.5)@y)",
+            "add(bernoulli(0.5)@x,bernoulli(0.5)@z)",
+            log(2) / 4,
+        ),
         (COIN, f"mixture({COIN},{U},uniform(2,3)@x)", log(2)),
     ],
 )

@@ -72,11 +72,24 @@ def test_fifty_arms(trials):
     assert sum(best) == pytest.approx(1, abs=1e-12)
 
 
-@pytest.mark.parametrize("law", ["beta(0.5,10.5)", "beta(10.5,0.5)", "poisson(3)", "cauchy(0,1)"])
+@pytest.mark.parametrize(
+    "law", ["beta(0.5,10.5)", "beta(10.5,0.5)", "beta(0.001,9)", "poisson(3)", "cauchy(0,1)"]
+)
 def test_equal_arms_are_equally_likely_to_be_best(law):
     """Singular densities, ties and heavy tails."""
     found = read(races.probability_best, *(f"{law}@x{place}" for place in range(4)))
     assert found == pytest.approx([1 / 4] * 4, abs=1e-9)
+
+
+@pytest.mark.parametrize("op", ["sub", "div"])
+@pytest.mark.parametrize(
+    "shapes", [[(0.5, 10.5), (10.5, 0.5)], [(1, 11), (3, 9)], [(1e8, 3), (1e8, 2)]]
+)
+def test_allowing_draws_does_not_make_an_interval_sampled(op, shapes):
+    target = f"{op}({','.join(arms(shapes))})"
+    assert quantiles(target, [0.025, 0.975], settings=Settings()) == quantiles(
+        target, [0.025, 0.975]
+    )
 
 
 def test_other_kinds_of_arm():

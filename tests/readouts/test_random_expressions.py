@@ -37,6 +37,8 @@ OTHERS = [
     "bernoulli(beta(2,3)@p)@f",
     "laplace(0,beta(2,3)@p)@l",
     "geometric(0.6)@t",
+    "greatest[20](mul(uniform(0,1)#r.*|1:20,exponential(2)@x))",
+    "add[20](mixture(gt(uniform(0,1)#r.*|1:20,beta(2,3)@p),0.125,0))",
     "element(dirichlet(1,2,3)@s,1)",
     "element(dirichlet(1,2,3)@s,2)",
 ]

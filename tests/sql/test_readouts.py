@@ -50,6 +50,7 @@ def exact(module_db):
         ("central_moment(exponential(2), 3)", 2 / 8),
         ("rv_moment(exponential(2), 2, true) + rv_moment(exponential(2), 2, false)", 3 / 4),
         (f"rv_moment({X}::uuid, 1, false, {POSITIVE}::uuid)", sqrt(2 / pi)),
+        ("stddev(normal(0, 1e200))", 1e200),
         ("cdf(poisson(3), 2)", stats.poisson.cdf(2, 3)),
         (f"covariance({X}, {X} + {Y})", 1),
         (f"correlation({X}, {POSITIVE})", sqrt(2 / pi)),
@@ -72,6 +73,23 @@ def exact(module_db):
         ("expected(gmm(ARRAY[0.25, 0.75], ARRAY[0, 4], ARRAY[1, 2]))", 3),
         ("quantile(2 * empirical_samples(ARRAY[1, 2, 3, 4]), 0.5)", 4),
         ("cdf(empirical_cdf(ARRAY[0, 1], ARRAY[0.2, 1]), 0.5)", 0.6),
+        (
+            """(SELECT expected(covar_samp(x, x))
+                FROM (SELECT normal(0, 3) AS x FROM generate_series(1, 50) OFFSET 0) t)""",
+            9,
+        ),
+        (f"(SELECT probability(or_agg({X} > i)) FROM generate_series(1, 100) i)", stats.norm.sf(1)),
+        (
+            f"(SELECT probability(and_agg({X} < i)) FROM generate_series(1, 100) i)",
+            stats.norm.cdf(1),
+        ),
+        (
+            """(SELECT variance(sum(if_then_else(uniform(0, 40, 'u') > i, 1, 0)))
+                FROM generate_series(1, 40) i)""",
+            (40**2 - 1) / 12,
+        ),
+        ("covariance(uniform(0, 2), bernoulli(0.4, 'k'), bernoulli(0.4, 'k') <> 1)", 0),
+        ("expected(provsql.greatest(bernoulli(0.5), bernoulli(0.5) * uniform(0, 1)))", 5 / 8),
         ("(SELECT expected(max(uniform(0, 1))) FROM generate_series(1, 3))", 0.75),
         ("(SELECT variance(avg(normal(i, 2))) FROM generate_series(1, 100) i)", 0.04),
         ("(SELECT probability(avg(bernoulli(0.5)) = 0.3) FROM generate_series(1, 10))", 120 / 1024),
@@ -148,6 +166,8 @@ def test_sql_aggregates_keep_their_meaning(module_db):
         ("expected_loss(ARRAY[cauchy(0, 1), 0])", "22000", "no finite mean"),
         (f"expected(normal(0, {X}))", "22023", "outside the family's domain"),
         (f"quantile(ln({X}), 0.5)", "22023", "argument of ln"),
+        ("support(ln(uniform(-2, -1)))", "22023", "argument of ln"),
+        (f"quantile({MESSY}, 1e-9)", "22000", "beyond the draws"),
         ("expected(flat())", "22023", "improper"),
         ("expected(1 / poisson(2))", "22023", "division by zero"),
         (f"entropy(provsql.greatest({X}, 0))", "0A000", "atoms and a density"),
@@ -194,6 +214,11 @@ def test_answers_from_draws(module_db):
     [
         (f"{X}, 2000, {X} > 8", stats.truncnorm(8, inf), np.asarray),
         (f"{X}, 2000, abs({X}) > 40", stats.truncnorm(40, inf), np.abs),
+        (
+            f"mixture(0.5, {X}, -1, 'm'), 2000, mixture(0.5, {X}, -1, 'm') > 40",
+            stats.truncnorm(40, inf),
+            np.asarray,
+        ),
         (f"{X}, 2000, {X} > {Y}", stats.skewnorm(1), np.asarray),
         (
             "truncated(normal(1.1, 0.005), -1, 1), 2000",
@@ -265,6 +290,13 @@ def test_curves_separate_atoms_from_the_density(exact):
         assert density["p"] == pytest.approx(0.75 * exp(-x))
         assert below["p"] == pytest.approx(0.75 * (1 - exp(-x)) + 0.25 * (x >= 1))
     assert exact.one("SELECT rv_analytical_curves(poisson(2))")["pdf"] == []
+
+
+def test_curves_from_draws(module_db):
+    curves = module_db.one(f"SELECT rv_analytical_curves(provsql.greatest({MESSY}, 4))")
+    assert curves["stems"] == [{"x": 4, "p": pytest.approx(0.5, abs=0.025)}]
+    xs, ps = np.transpose([(point["x"], point["p"]) for point in curves["pdf"]])
+    assert np.trapezoid(ps, xs) == pytest.approx(1 - curves["stems"][0]["p"], abs=0.02)
 
 
 def test_plots(module_db):

@@ -168,6 +168,33 @@ def test_a_summary_of_independent_groups_without_a_closed_form(session):
     assert dict(rows) == pytest.approx({f"a[{i}]": MEAN for i in range(1, 21)}, rel=1e-5)
 
 
+def test_the_minimum_of_partly_observed_groups(session):
+    """Given the first group's datum, the shared mean is normal with mean 1 and variance 2/3."""
+    group = f"normal({A}, 1, 'g' || i)"
+    found = session.one(
+        f"""SELECT expected(min({group}), observe(normal(normal({A}, 1, 'g1'), 1), 3))
+            FROM generate_series(2, 3) i"""
+    )
+    assert found == pytest.approx(1 - 1 / np.sqrt(np.pi))
+
+
+def test_a_joint_posterior_that_can_only_be_simulated(session):
+    """The datum says nothing, so this is the least of 30 standard normals, plus a."""
+    mean, low = session.row(
+        f"""SELECT expected(x, ev), (support(x, ev)).lo FROM (
+              SELECT min(g) AS x, and_agg(observe(normal(g, 1e6), 0)) AS ev
+              FROM generate_series(1, 30) i, normal({A}, 1, 'g' || i) g) t"""
+    )
+    truth = -mean_of_largest(30)
+    assert (mean, low) == (pytest.approx(truth, abs=5 * 1.12 / 100), -np.inf)
+
+
+def mean_of_largest(count):
+    return integrate.quad(
+        lambda x: x * count * stats.norm.pdf(x) * special.ndtr(x) ** (count - 1), -9, 9
+    )[0]
+
+
 def test_joint_draws_and_names(module_db):
     evidence = f"observe(normal(named({A} + {B}, 'total'), 1), 1)"
     rows = module_db.rows(f"SELECT * FROM draws({evidence}, 50)")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from provsql_py.errors import Declined
+from provsql_py.readouts import effort
 from provsql_py.readouts.laws import integration, inversion
 from provsql_py.readouts.laws.numbers import (
     Integrand,
@@ -23,6 +24,7 @@ from provsql_py.readouts.laws.numbers import (
 )
 
 MAX_ATOMS = 100_000
+_QUANTILE_COST = 8  # in evaluations of a tail
 _LOG_SQRT_2PI = 0.5 * np.log(2 * np.pi)
 # Quadrature cannot see what lies within rounding of an end of the support.
 _LOG_UNRESOLVED = np.log(1e-4)
@@ -34,8 +36,8 @@ class Law:
     The caller silences numpy's warnings. Whatever a law cannot do, it declines.
     """
 
-    low: Real = -np.inf
-    high: Real = np.inf
+    low: Real = np.float64(-np.inf)
+    high: Real = np.float64(np.inf)
     shape: Shape = (1,)
     continuous = True  # it has no atoms
     discrete = False  # it has only atoms
@@ -146,6 +148,7 @@ class Law:
         return (middle - centre) ** order + rest.plain
 
     def _at_scores(self, scores: Real) -> Real:
+        effort.spend(min(_QUANTILE_COST * np.size(scores), 1e6))
         return self.quantile(level_at(scores))
 
     def _span(self, reach: float) -> tuple[float, float]:
@@ -162,8 +165,9 @@ class Law:
     def _require_resolved(self) -> None:
         if self.continuous and (np.isfinite(self.low).any() or np.isfinite(self.high).any()):
             ends = np.broadcast_arrays(self.low, self.high, np.zeros(self.shape))[:2]
-            lower, upper = self.log_tails(np.nextafter(np.stack(ends), np.stack(ends[::-1])))
-            if np.any((np.maximum(lower[0], upper[1]) > _LOG_UNRESOLVED) & (ends[0] < ends[1])):
+            rounding = np.fmax(np.spacing(np.abs(ends)), np.finfo(float).tiny)
+            lower, upper = self.log_tails(np.stack([ends[0] + rounding[0], ends[1] - rounding[1]]))
+            if np.any((np.fmax(lower[0], upper[1]) > _LOG_UNRESOLVED) & (ends[0] < ends[1])):
                 raise Declined("much of the law lies within rounding error of an end of its range")
 
 

@@ -26,12 +26,15 @@ _UNSETTLED = "the integral does not settle, and may diverge"
 
 @cache
 def _lobatto() -> tuple[Real, Real]:
-    """Gauss-Lobatto on [0, 1]. With a node all but on each end, no step goes unseen."""
-    legendre = np.polynomial.Legendre.basis(_ORDER - 1)
-    nodes = np.concatenate([[-1.0], legendre.deriv().roots().real, [1.0]])
-    nodes = (nodes - nodes[::-1]) / 2
-    weights = 1 / legendre(nodes) ** 2
-    return np.clip((nodes + 1) / 2, 1e-13, 1 - 1e-13), weights / weights.sum()
+    """Gauss-Lobatto on [0, 1]. With a node all but on each end, no step goes unseen.
+
+    Those two sit just inside, so that rounding leaves them on their own side of a known break.
+    """
+    legendre = np.polynomial.legendre
+    inner = legendre.Legendre.basis(_ORDER - 1).deriv().roots().real
+    nodes = np.concatenate([[-1 + 1e-8], (inner - inner[::-1]) / 2, [1 - 1e-8]])
+    weights = np.linalg.solve(legendre.legvander(nodes, _ORDER - 1).T, np.eye(_ORDER)[0])
+    return (nodes + 1) / 2, weights
 
 
 class Total:
@@ -94,7 +97,7 @@ def over_line(
     `breaks` are where it may jump or bend, for each member of the batch. `log_rest(r)` bounds
     the log of the weight outside [-r, r].
     """
-    total, inner = Total(), 0.0
+    total, inner, nested = Total(), 0.0, effort.is_nested()
     with effort.without_dimensions(1):
         for reach in REACHES:
             spans = [(-reach, -inner), (inner, reach)] if inner else [(-reach, reach)]
@@ -104,8 +107,12 @@ def over_line(
                 np.concatenate([np.broadcast_to(ends, (len(ends), *parts)) for ends in side])
                 for side in zip(*panels, strict=True)
             )
-            _refine(total, integrand, low, high, shape)
-            if total.covers(log_rest(reach)):
+            _refine(total, integrand, low, high, shape, nested)
+            # An inner integrand that is zero so far stays zero, unless it has a break further out.
+            further = sum(np.isfinite(place) & (np.abs(place) >= reach) for place in breaks)
+            if total.covers(
+                np.where(nested & (total.size == 0) & (further == 0), -np.inf, log_rest(reach))
+            ):
                 break
             inner = reach
     return total.result()
@@ -123,7 +130,9 @@ def _panels(start: float, end: float, breaks: Sequence[Real], shape: Shape) -> t
     return edges[:-1], edges[1:]
 
 
-def _refine(total: Total, integrand: Integrand, low: Real, high: Real, shape: Shape) -> None:
+def _refine(
+    total: Total, integrand: Integrand, low: Real, high: Real, shape: Shape, nested: bool
+) -> None:
     """Halve every panel whose estimate the halves do not confirm, all at once."""
     for step in range(_MOST_ROUNDS):
         middle = (low + high) / 2
@@ -138,6 +147,11 @@ def _refine(total: Total, integrand: Integrand, low: Real, high: Real, shape: Sh
             total.pending, total.edge = sums[2], np.maximum(heights[0, 0], heights[-1, -1])
         error = np.abs(sums[0] + sums[1] - total.pending)
         scale = total.size + np.abs(sums[:2]).sum(axis=(0, 1))
+        if nested:
+            # Members far below the largest are mostly rounding. The outer quadrature checks them.
+            logs = np.log(scale) + total.shift
+            gaps = logs.max(axis=tuple(range(1, logs.ndim)), keepdims=True) - logs
+            scale = scale * np.clip(np.exp(np.fmin(gaps, 30)) / 100, 1, 1e8)
         rough = (error > _TOLERANCE * scale).reshape(len(low), -1).any(axis=1)
         if rough.sum() > _MOST_PANELS or step == _MOST_ROUNDS - 1:
             if np.any(np.linalg.norm(error, axis=0) > _NOISE_TOLERANCE * scale):

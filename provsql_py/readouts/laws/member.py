@@ -7,6 +7,7 @@ import numpy as np
 
 from provsql_py import families
 from provsql_py.errors import Declined
+from provsql_py.families._arrays import floats
 from provsql_py.families.base import Family
 from provsql_py.readouts.laws import integration
 from provsql_py.readouts.laws.base import Law, weighting
@@ -29,10 +30,10 @@ _ROOM = 40  # standard deviations from the mean to the support's ends, in a near
 class Member(Law):
     def __init__(self, family: Family, parameters: Sequence[Real]) -> None:
         self.family = family
-        self.parameters = tuple(np.asarray(value, float)[()] for value in parameters)
+        self.parameters = tuple(floats(tuple(parameters)))
         if not np.all(family.proper(*self.parameters)):
             raise Declined("a flat prior without both bounds is improper")
-        self.low, self.high = family.support(*self.parameters)
+        self.low, self.high = floats(family.support(*self.parameters))
         vectors = [parameter.vector for parameter in family.parameters]
         pairs = zip(self.parameters, vectors, strict=True)
         self.shape = shape_of(*(value[..., 0] if vector else value for value, vector in pairs))

@@ -32,7 +32,7 @@ class Composite(Law):
 
     def corners(self) -> list[Real]:
         corners = [corner for part in self.parts for corner in part.corners()]
-        single = {float(corner) for corner in corners if not np.ndim(corner)}
+        single = {np.float64(corner) for corner in corners if not np.ndim(corner)}
         return [*sorted(single), *filter(np.ndim, corners)]
 
     def atoms(self, complete: bool = False) -> Real:

@@ -26,7 +26,6 @@ from provsql_py.readouts.laws.numbers import Real, row_sum, single
 from provsql_py.readouts.rules import events, integrals, rows
 from provsql_py.readouts.rules.frames import Frame
 from provsql_py.readouts.rules.traced import moment_gate
-from provsql_py.runtime import poll
 
 Monomial = tuple[tuple[Gate, int], ...]
 Polynomial = list[tuple[Real, tuple[Gate, ...]]]  # coefficients, each with its centred factors
@@ -51,7 +50,7 @@ def about(factors: Sequence[tuple[Gate, int, Real]], frame: Frame) -> Real:
     """E ∏ (gate − centre)^power."""
     terms: list[tuple[Real, tuple[tuple[Gate, int], ...]]] = [(1.0, ())]
     for gate, power, centre in factors:
-        offset = mean(gate, frame) - centre
+        offset = np.subtract(mean(gate, frame), centre)
         powers = [0] if frame.fixed(gate) else range(power + 1)
         terms = [
             (weight * comb(power, own) * offset ** (power - own), (*earlier, (gate, own)))
@@ -73,7 +72,7 @@ def _run(goal: Gate | Monomial, frame: Frame) -> Real:
                 steps += 1
                 if steps > _STEPS + _STEPS_PER_GATE * len(frame.dependence.ranks):
                     raise Declined("the expression expands to too many terms")
-                poll()
+                frame.charge()
                 rule = _mean(wanted, frame) if isinstance(wanted, Gate) else _joint(wanted, frame)
                 stack.append((wanted, rule))
                 result = None

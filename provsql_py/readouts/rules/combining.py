@@ -119,7 +119,10 @@ def combine(op: str, first: Law, second: Law) -> Law:
     def breaks(x: Real) -> list[Real]:
         if op == "add":
             return [x - corner for corner in corners]
-        return [np.float64(0), *(x / corner if op == "mul" else corner / x for corner in corners)]
+        return [
+            np.float64(0),
+            *(np.divide(*(x, corner)[:: 1 if op == "mul" else -1]) for corner in corners),
+        ]
 
     if op == "add":
         support = ends[0][0] + ends[1][0], ends[0][1] + ends[1][1]

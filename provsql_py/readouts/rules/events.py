@@ -13,6 +13,7 @@ from provsql_py.errors import Declined
 from provsql_py.model.evaluation import UNKNOWN
 from provsql_py.readouts import effort
 from provsql_py.readouts.laws.base import Law
+from provsql_py.readouts.laws.log_odds import comparable
 from provsql_py.readouts.laws.member import Member
 from provsql_py.readouts.laws.numbers import (
     Real,
@@ -91,6 +92,7 @@ def _between(op: str, left: Law, right: Law, frame: Frame) -> Tails:
             with suppress(Declined):
                 tails = normalised(_log_greater(left, right), _log_greater(right, left))
                 return tails if op in ("gt", "ge") else tails[::-1]
+    left, right = comparable([left, right])
     if pivot_order("add", left) < pivot_order("add", right):
         op, left, right = MIRRORED[op], right, left
     results = right.integrate(
@@ -140,7 +142,9 @@ def _by_cells(event: Gate, pivot: Gate, law: Law, frame: Frame) -> Tails:
         places = list(set(places).difference(before(np.array(places))))
     columns = np.broadcast_arrays(padded(-np.inf, len(shape)), *places, np.inf)
     edges = np.sort(np.stack(columns), axis=0)
-    effort.spend(edges.size * np.prod(shape) / edges[0].size)
+    effort.spend(
+        len(edges) * np.prod(shape) * max(gate.rows or 1 for gate in frame.open_gates([event]))
+    )
     low, high = edges[:-1], edges[1:]
     first, last = np.fmax(low, before(law.low)), np.fmin(high, law.high)
     inside = np.clip(first, -1e150, 1e150) / 2 + np.clip(last, -1e150, 1e150) / 2

@@ -1,5 +1,6 @@
 """Which gates are known numbers for now, and which of the others are independent."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,8 +11,10 @@ from provsql_py.circuit.walking import is_random, walk
 from provsql_py.errors import Declined
 from provsql_py.model.evaluation import compute
 from provsql_py.model.variables import Index, has_repeats, sharing_pairs
+from provsql_py.readouts import effort
 from provsql_py.readouts.laws.base import Law
 from provsql_py.readouts.laws.numbers import Real, Shape
+from provsql_py.runtime import poll
 
 # The variables under a gate, as ranges of their numbers. A circuit that is a tree has one range
 # per gate, so that a chain costs linear space. Past this many, the ranges only cover them.
@@ -98,6 +101,8 @@ class Dependence:
         ranges = [span for arg in open_args for span in self.scopes[arg]]
         if gate.op == "input":
             raise Declined("the expression holds an uncertain row")
+        if gate.op == "computed" and open_args:
+            raise Declined("the joint posterior of these variables can only be simulated")
         if gate.op == "rv":
             number = self.numbers.setdefault(self.tangled.get(gate, gate), len(self.numbers))
             ranges.append((number, number))
@@ -158,6 +163,13 @@ class Frame:
         """With one more gate fixed, at values that bring a new leading axis."""
         shape = np.broadcast_shapes(self.shape, np.shape(values))
         return Frame(self.dependence.without(pivot), {**self._values, pivot: values}, shape)
+
+    def charge(self) -> None:
+        """Account for one step on this batch. Without pivots, steps are linear in the circuit."""
+        if self.dependence.pivots:
+            effort.spend(math.prod(self.shape) / 8)
+        else:
+            poll()
 
     def fixed(self, gate: Gate) -> bool:
         """Whether `value` knows the gate."""

@@ -25,6 +25,7 @@ def by_rule_or_pivot(
     """The first that does not decline. The frame remembers both answers and refusals."""
     key, refusal = (by_rule, gate), (by_rule, gate, effort.dimensions())
     if key not in frame.memo and refusal not in frame.memo:
+        frame.charge()
         with effort.deeper():
             try:
                 frame.memo[key] = by_rule(gate, frame)

@@ -44,6 +44,8 @@ def _plainer(_: Gate, gate: Gate) -> Gate:
         if is_random(location := gate.args[slot]):
             noise = gates.rebuild(gate, (*gate.args[:slot], gates.NOUGHT, *gate.args[slot + 1 :]))
             return make("add", location, noise)
+    elif gate.op in COMPARISONS and gate.args[0] is gate.args[1] and gate.args[0].op == "rv":
+        return gates.ONE if COMPARISONS[gate.op](0, 0) else gates.ZERO
     elif gate.op == "element" and all(map(is_random, gate.args)):
         vector, index = gate.args
         if vector.op == "vector" and len(vector.args) <= _FEW_ENTRIES:
@@ -62,7 +64,10 @@ def _written_out(roots: Sequence[Gate], most: int) -> list[Gate]:
     def change(_: Gate, gate: Gate) -> Gate:
         if gate.op != "plate" or gate.data.rows > most:
             return gate
-        return make(gate.data.op, *(take(gate.args, row)[0] for row in range(gate.data.rows)))
+        rows = (take(gate.args, row)[0] for row in range(gate.data.rows))
+        return make(
+            gate.data.op, *(_plainer(row, row) if row.op in COMPARISONS else row for row in rows)
+        )
 
     return rewrite(roots, change, _has_plate)
 

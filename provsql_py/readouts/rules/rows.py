@@ -46,8 +46,17 @@ def central(plate: Gate, power: int, rest: "algebra.Monomial", frame: Frame) -> 
     (row,), (op, rows, _) = plate.args, plate.data
     if op == "mul" and not rest and frame.rows_independent(row):
         return _of_product(row, rows, power, frame)
-    if op != "add" or any(gate.rows for gate, _ in rest):
+    if op != "add":
         return None
+    if any(gate.rows for gate, _ in rest):
+        # A row is correlated with the sum only through its own term.
+        (other, own_power), *more = rest
+        aligned = power == own_power == 1 and not more and other.rows == rows
+        return (
+            algebra.central([(row, 1), *rest], frame)
+            if aligned and frame.rows_independent(row, other)
+            else None
+        )
     if rest:
         return _with_others(row, rows, rest, frame) if power == 1 else None
     if frame.rows_independent(row):

@@ -28,19 +28,35 @@ def is_comparison(gate: Gate) -> bool:
 def switches(roots: Sequence[Gate], pivot: Gate, support: Range, frame: Frame) -> list[Real]:
     """Values such that, from just above one up to the next, no comparison on the pivot changes."""
     inner = frame.dependence.without(pivot)
+    order = walk(roots, lambda gate: gate is not pivot and frame.scope(gate))
+    reduced = set(walk([gate.args[0] for gate in order if gate.op == "plate"], lambda g: g.rows))
     found: list[Real] = []
-    for gate in walk(roots, lambda gate: gate is not pivot and frame.scope(gate)):
-        if inner.scope(gate):
-            continue
-        if is_comparison(gate):
-            found += _of_comparison(gate, pivot, support, frame)
-        elif gate.op in DOMAINS or gate.op == "pow":
-            ends = filter(np.isfinite, DOMAINS.get(gate.op, (0.0,)))
-            edges = (make("lt", gate.args[0], gates.value(end)) for end in ends)
-            for edge in filter(frame.scope, edges):
-                if np.any(np.not_equal(*range_of(edge, frame))):
-                    found += _of_comparison(edge, pivot, support, frame)
+    for gate in order:
+        if not inner.scope(gate):
+            for comparison in _comparisons(gate, frame):
+                places = _of_comparison(comparison, pivot, support, frame)
+                found += _of_all_rows(places) if gate in reduced else places
     return found
+
+
+def _comparisons(gate: Gate, frame: Frame) -> list[Gate]:
+    """The gate if it compares, or else the comparisons that tell whether it has a value."""
+    if is_comparison(gate):
+        return [gate]
+    if gate.op not in DOMAINS and gate.op != "pow":
+        return []
+    ends = filter(np.isfinite, DOMAINS.get(gate.op, (0.0,)))
+    edges = filter(frame.scope, (make("lt", gate.args[0], gates.value(end)) for end in ends))
+    return [edge for edge in edges if np.any(np.not_equal(*range_of(edge, frame)))]
+
+
+def _of_all_rows(places: list[Real]) -> list[Real]:
+    """Under a plate, each row's switch is one of the whole."""
+    if any(np.ndim(place) > 1 for place in places):
+        raise Declined("the rows of a plate compare a variable with other variables")
+    values = np.unique(np.hstack(places))
+    effort.spend(20 * len(values))
+    return list(values)
 
 
 def _of_comparison(comparison: Gate, pivot: Gate, support: Range, frame: Frame) -> list[Real]:
