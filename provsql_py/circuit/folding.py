@@ -29,7 +29,8 @@ class Folder:
     """Append to `rows`, and call `flush` once there are `chunk` of them.
 
     The groups of a GROUP BY can share a folder, so that small groups too are folded in full chunks.
-    Then append each row's owner, eight little-endian bytes, to `owners`. Otherwise the owner is 0.
+    Then append each row's owner to `owners`, as the first eight of sixteen bytes, little-endian.
+    Otherwise the owner is 0.
     """
 
     __slots__ = ("_interrupted", "_parts", "_shapes", "chunk", "owners", "rows", "skipped")
@@ -68,7 +69,7 @@ class Folder:
 
     def _fold_waiting(self) -> None:
         waiting, self.rows = self.rows, []
-        owners = np.frombuffer(b"".join(self.owners) or bytes(8 * len(waiting)), "<i8")
+        owners = np.frombuffer(b"".join(self.owners) or bytes(16 * len(waiting)), "<i8")[::2].copy()
         self.owners = []
         rows = list(filter(None, waiting))
         if len(rows) < len(waiting):

@@ -1,6 +1,7 @@
 """Aggregates. The SQL state is a handle to a `Folder` kept here, so a row costs one append."""
 
 import hashlib
+import os
 from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 
@@ -64,7 +65,8 @@ def _start(handle: bytes | None) -> tuple[bytes, Folder]:
         _transaction, _shared = transaction, None
         _open.clear()
         _closed.clear()
-    handle = next(_handles).to_bytes(8, "little")
+    # The random half keeps another role from finishing an aggregate that was left unfinished.
+    handle = next(_handles).to_bytes(8, "little") + os.urandom(8)
     folder, members = _shared = _shared or (Folder(), [])
     members.append(handle)
     _open[handle] = folder
@@ -88,7 +90,7 @@ def _collect(state: State) -> tuple[list[tuple[int, str]], int]:
         if state in _open:
             _close(_open[state])
         folders = [table.pop(state) for table in (_closed, _open) if state in table]
-        owner = int.from_bytes(state, "little")
+        owner = int.from_bytes(state[:8], "little")
         if not folders:
             raise _not_running()
     else:

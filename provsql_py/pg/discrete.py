@@ -36,7 +36,7 @@ def _stored_text(token: str) -> str:
     kind, body = store.get(token)
     if kind != _KIND:
         raise UnknownObject(f"DISCRETE_INVALID: model: token {token} names no discrete model")
-    return body.decode()
+    return body.decode(errors="replace")
 
 
 def handle(model: str) -> str:

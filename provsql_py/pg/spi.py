@@ -63,11 +63,13 @@ def unless_parallel() -> AbstractContextManager[None]:
 
 
 def _send(level: Callable[..., None], message: str, **fields: str) -> None:
-    """PostgreSQL looks for a cancel after each message, which PL/Python reports without its code."""
+    """PostgreSQL looks for a cancel after each message."""
     try:
         level(encodings.plain(message), **fields)
     except plpy.Error as error:
-        raise Cancelled(str(error)) from None
+        if error.sqlstate == "57014":
+            raise Cancelled(str(error)) from None
+        raise
 
 
 class _Backend(runtime.Host):

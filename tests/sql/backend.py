@@ -39,7 +39,7 @@ MIX = {
     f"SELECT summary(fit(observe(logistic({MU}, 1), sin({{n}})), 'importance'))": 1,
     "SELECT count(*) FROM rv_sample(normal({n}, 1)::uuid, 10)": 3,
     "SELECT probability(provsql | (uniform(0, {n}) < 0.5)) FROM uncertain": 2,
-    "SELECT * FROM query('SELECT value, probability(provenance()) FROM uncertain WHERE value < {n}') t(v int, p float8)": 1,
+    "SELECT * FROM query('SELECT probability(provenance()) FROM uncertain WHERE value < {n}') t(p float8)": 1,
     "SELECT discrete_map(jsonb_set({model}, '{{factors,0,weights,0}}', '{n}'))": 2,
     "SELECT normal(0, -{n})": 4,
     "SELECT expected('garbage({n}')": 4,

@@ -48,41 +48,62 @@ def catalogue(rows):
                   + normal(0, half_cauchy(1, 't'), 'b' || i % 701)"""
     state = "bernoulli(0.4, 'z' || {})".format
     chain = folded(f"observe(normal({state('i')} + 2 * {state('i + 1')}, 1), sin(i))", rows)
-    deep = (
-        "('"
-        + "abs(" * 5
-        + "' || repeat('exp(neg(', {0}) || 'normal(0,1)@x' || repeat('))', {0}) || ')))))')"
-    )
+    deep = "repeat('exp(neg(', {0}) || 'normal(0,1)@x' || repeat('))', {0})"
     tangled = """(SELECT provsql FROM query('SELECT DISTINCT 1 FROM edge a JOIN edge b ON a.target = b.source
                   JOIN edge c ON b.target = c.source') t(one integer, provsql event))"""
     waves = folded("exp(normal(sin(i), 1)) * normal(0, 1, 'mu')", rows, "sum")
     return {
         "folding": Work("NULL", "SELECT " + folded(f"observe(normal({mu}, 1), sin(i))", 50 * rows)),
-        "folding shards": Work("NULL", "SELECT " + folded(f"observe(normal({mu}, 1), sin(i))", max(rows, 10**6), "partial_evidence")),
+        "folding shards": Work(
+            "NULL",
+            "SELECT "
+            + folded(f"observe(normal({mu}, 1), sin(i))", max(rows, 10**6), "partial_evidence"),
+        ),
         "parsing": Work(deep.format(5 * rows), "SELECT count(*) FROM gates(ev)"),
         "deep circuit": Work(deep.format(rows), "SELECT expected(ev)"),
-        "conjugate groups": Work(groups, "SELECT count(hdi(variable(ev, name), ev)) FROM summary(ev)"),
-        "small posteriors": Work(folded("observe(cauchy(normal(0, 1, 'g' || i / 2), 1), sin(i))", rows)),
+        "conjugate groups": Work(
+            groups, "SELECT count(hdi(variable(ev, name), ev)) FROM summary(ev)"
+        ),
+        "small posteriors": Work(
+            folded("observe(cauchy(normal(0, 1, 'g' || i / 2), 1), sin(i))", rows)
+        ),
         "elimination": Work(chain),
         "gaussian": Work(folded(f"observe(normal({crossed}, half_cauchy(1, 'e')), sin(i))", rows)),
-        "quadrature": Work(folded(f"observe(student_t(4, {mu} * cos(i) + normal(0, 1, 'b'), {scale}), sin(i))", 10**6), method="exact"),
+        "quadrature": Work(
+            folded(
+                f"observe(student_t(4, {mu} * cos(i) + normal(0, 1, 'b'), {scale}), sin(i))", 10**6
+            ),
+            method="exact",
+        ),
         "likelihood weighting": Work(robust, method="likelihood_weighting", samples=10**6),
         "importance": Work(logistic, method="importance", samples=10**6),
         "nuts": Work(logistic, method="nuts", samples=10**6),
         "smc": Work(logistic, method="smc", samples=10**5),
         "mh": Work(logistic, method="mh", samples=10**6),
-        "many draws": Work(folded(f"observe(cauchy({mu}, {scale}), sin(i))", 20), method="importance", samples=3 * 10**6),
+        "many draws": Work(
+            folded(f"observe(cauchy({mu}, {scale}), sin(i))", 20),
+            method="importance",
+            samples=3 * 10**6,
+        ),
         "bridge": Work(logistic, "SELECT bridge_sampling(ev, 1000000)"),
         "loo": Work(logistic, "SELECT loo(ev)"),
-        "shapley": Work(folded(f"observe(cauchy({mu}, 1), sin(i))", 100), f"SELECT count(*) FROM shapley_details({mu}, ev)"),
+        "shapley": Work(
+            folded(f"observe(cauchy({mu}, 1), sin(i))", 100),
+            f"SELECT count(*) FROM shapley_details({mu}, ev)",
+        ),
         "simulation": Work(waves, "SELECT quantile(ev, 0.9)", samples=10**6),
         "rv_sample": Work(waves, "SELECT count(*) FROM rv_sample(ev, 1000000)"),
-        "long sample": Work("abs(student_t(3, 0, 1)) ^ beta(2, 2)", f"SELECT count(*) FROM rv_sample(ev, {100 * rows})"),
+        "long sample": Work(
+            "abs(student_t(3, 0, 1)) ^ beta(2, 2)",
+            f"SELECT count(*) FROM rv_sample(ev, {100 * rows})",
+        ),
         "draws": Work(groups, f"SELECT count(*) FROM draws(ev, {10**7 // rows})"),
-        "discrete": Work(lattice(16), "SELECT count(discrete_map(ev::jsonb, jsonb_build_object('(0, ' || i % 16 || ')', 'a'))) FROM generate_series(1, 999) i"),
+        "discrete": Work(
+            lattice(17), "SELECT discrete_map(ev::jsonb), discrete_posterior(ev::jsonb)"
+        ),
         "lineage": Work(tangled, "SELECT probability(ev)", samples=10**7),
         "row shapley": Work(tangled, "SELECT count(*) FROM shapley_all_vars(ev)"),
-    }  # fmt: skip
+    }
 
 
 def prepare(db):

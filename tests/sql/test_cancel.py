@@ -41,7 +41,7 @@ def test_a_cancel_that_arrives_with_a_message_is_still_a_cancel(busy):
     """PostgreSQL looks for one whenever it sends a message."""
     outcome = """CREATE FUNCTION cancelled_notice() RETURNS text LANGUAGE plpython3u AS $$
 import os, signal
-from provsql_py import runtime
+from provsql_py.pg.spi import runtime
 os.kill(os.getpid(), signal.SIGINT)
 try:
     runtime.host.notice("progress")

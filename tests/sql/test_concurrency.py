@@ -132,6 +132,17 @@ def test_cleanup_gives_way_to_a_writer_that_has_locked_a_table(module_db, writer
     assert module_db.one("SELECT expected(token) FROM kept") == 7
 
 
+def test_the_rows_of_a_failed_aggregate_cannot_be_had_by_guessing_its_state(module_db):
+    with module_db.transaction(force_rollback=True):
+        with module_db.raises("22012"), module_db.transaction():
+            module_db.one("SELECT sum(normal(1 / (3 - i), 1)) FROM generate_series(1, 3) i")
+        own = module_db.one("SELECT provsql._fold(NULL, normal(0, 1))::bytea")
+        previous = (int.from_bytes(own[:8], "little") - 1).to_bytes(8, "little") + own[8:]
+        with module_db.raises("55000", "running aggregate"), module_db.transaction():
+            module_db.one("SELECT provsql._finish_sum(%s::provsql._checked_bytes)", [previous])
+        assert module_db.one("SELECT provsql._finish_sum(%s::provsql._checked_bytes)", [own])
+
+
 def test_a_role_cannot_read_or_set_what_another_has_stored(db):
     owner, other = (f"role_{secrets.token_hex(4)}" for _ in range(2))
     db.execute(f"BEGIN; CREATE ROLE {owner}; CREATE ROLE {other}")  # never committed

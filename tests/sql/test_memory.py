@@ -17,7 +17,7 @@ def test_memory_is_flat_over_mixed_queries(db):
     assert later_bytes - server_bytes < 200 * len(MEASURED)
 
 
-def test_aggregates_that_fail_in_one_transaction_are_let_go(db):
+def test_aggregates_that_fail_do_not_outlive_their_transaction(db):
     failing = """DO $$ BEGIN FOR attempt IN 1..100 LOOP BEGIN
                    PERFORM sum(normal(1 / (500 - i), 1)) FROM generate_series(1, 500) i;
                  EXCEPTION WHEN division_by_zero THEN END; END LOOP; END $$"""
