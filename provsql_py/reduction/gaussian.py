@@ -60,7 +60,8 @@ class Block:
         widths = [1 + len({m.coefficient for m in g.residual} - {gates.UNIT}) for g in groups]
         held = sum(w * (g.rows + w * self.size) for w, g in zip(widths, groups, strict=True))
         side = len(dense) + 1
-        self.work = side * ((4 + side // 16) * (self.size + 1) + pattern.work)
+        passes = 4 + (side + sum(width * width for width in widths)) // 16
+        self.work = side * (passes * (self.size + 1) + pattern.work)
         affordable = _AFFORDABLE + _ROWS_WORTH * sum(group.rows for group in groups)
         if held * side > _MOST_NUMBERS or self.work > (affordable if self.inputs else _MOST_WORK):
             raise Declined(f"a Gaussian block with {len(dense):,} dense variables is too large")

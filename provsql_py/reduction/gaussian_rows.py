@@ -11,10 +11,15 @@ from provsql_py.circuit.walking import is_random, take
 from provsql_py.lowering.joint import Factor, Joint, Prior, positions_of, reach
 from provsql_py.lowering.regrouping import equal_rows, regroup_factors, regroup_priors
 from provsql_py.model.variables import Positions, group_by
-from provsql_py.reduction.linear_forms import Form, LinearForms, Monomial, difference
+from provsql_py.reduction.linear_forms import (
+    MOST_COEFFICIENTS,
+    Form,
+    LinearForms,
+    Monomial,
+    difference,
+)
 
 _MOST_CLASSES = 64
-_MOST_COEFFICIENTS = 16
 _MOST_MONOMIALS = 2_000
 _LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
 
@@ -134,7 +139,7 @@ def _groups(factor: Factor, forms: LinearForms, *, is_prior: bool) -> list[Group
     constants = weights * (constants - np.log(spread))
     gates_used = list(dict.fromkeys([scale_gate, *(m.coefficient for m in residual)]))
     if (
-        len(gates_used) > _MOST_COEFFICIENTS
+        len(gates_used) > MOST_COEFFICIENTS
         or len(residual) > _MOST_MONOMIALS
         or not (is_random(scale_gate) or scale_gate is gates.UNIT)
         or not np.isfinite(sum(np.sum(monomial.column) for monomial in residual))

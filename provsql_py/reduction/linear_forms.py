@@ -13,7 +13,7 @@ from provsql_py.model.variables import Positions
 
 _MOST_MONOMIALS = 20_000
 _MOST_CHOICES = 64
-_MOST_COEFFICIENTS = 32
+MOST_COEFFICIENTS = 32
 _MOST_DISTRIBUTED = 4
 
 
@@ -130,7 +130,7 @@ class LinearForms:
             form = self._form(lead)
             for other in others:
                 form = _times(form, self._factor(other))
-                if len({monomial.coefficient for monomial in form}) > _MOST_COEFFICIENTS:
+                if len({monomial.coefficient for monomial in form}) > MOST_COEFFICIENTS:
                     return None
             return form
         if op == "div" and args[1] not in self.involved:

@@ -16,8 +16,11 @@ from provsql_py.reduction.centring import Centring, centre
 from provsql_py.reduction.enumeration import Enumeration
 from provsql_py.reduction.gaussian import Block
 from provsql_py.reduction.gaussian_recovery import GaussianRecovery
-from provsql_py.reduction.hidden_states import find_hidden
+from provsql_py.reduction.hidden_states import Summed, find_hidden
 from provsql_py.reduction.paths import Paths
+
+FEW_VARIABLES = 3  # so many are left to quadrature
+_WORTHWHILE_GROWTH = 3
 
 
 class Level(IntEnum):
@@ -75,13 +78,27 @@ def _traceable(model: Model) -> Reduced:
         reduced = reduce_model(model, Level.NOTHING)
     joint = reduced.joint
     if hidden := find_hidden(joint):
+        priors = [prior for prior in joint.priors if hidden.numbers[prior.positions[0]] < 0]
         for way in (Paths, Enumeration):
             with suppress(Declined):
                 summed = way(joint, hidden)
-                priors = [prior for prior in joint.priors if hidden.numbers[prior.positions[0]] < 0]
                 rest = Joint(joint.model, priors, hidden.others, [summed])
-                return Reduced(rest, [*reduced.recoveries, summed])
+                if (way is Paths and hidden.size > 2) or not _spoils_a_block(joint, rest, summed):
+                    return Reduced(rest, [*reduced.recoveries, summed])
     return reduced
+
+
+def _spoils_a_block(joint: Joint, rest: Joint, summed: Summed) -> bool:
+    """Whether a sum multiplies the rows, too many variables remain, and a block would take those.
+
+    That is so for indicators that switch the coefficients of a regression on and off.
+    """
+    rows = [sum(factor.rows for factor in each) for each in (summed.parts, summed.hidden.factors)]
+    return (
+        rows[0] > _WORTHWHILE_GROWTH * rows[1]
+        and len(rest.positions) > FEW_VARIABLES
+        and gaussian_rows.select(joint) is not None
+    )
 
 
 def _everything(model: Model) -> Reduced:

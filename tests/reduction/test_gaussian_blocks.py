@@ -224,3 +224,15 @@ def test_crossed_effects():
     assert solution.report.log_evidence == pytest.approx(log_evidence, abs=1e-8)
     truth = mean[3], np.sqrt(covariance[3, 3])
     assert marginal_moments(solution, "normal(0,2)@a[3]") == pytest.approx(truth, abs=1e-9)
+
+
+def test_indicators_of_coefficients_stay_outside():
+    rng = np.random.default_rng(0)
+    design, data = rng.normal(size=(30, 5)).round(2), rng.normal(size=30)
+    term = "mul(mul(bernoulli(0.3)@on[{0}],normal(0,1)@b[{0}]),{1})"
+    laws = [f"normal(add({','.join(map(term.format, range(5), row))}),1)" for row in design]
+    target = lower(model_of(observations(laws, data))).target
+    switches = np.array([1.0, 0, 0, 1, 1])
+    truth = condition(np.zeros(5), np.eye(5), design * switches, 1.0, data)[0]
+    truth += stats.bernoulli.logpmf(switches, 0.3).sum()
+    assert target.log_density(switches[None])[0] == pytest.approx(truth, abs=1e-9)

@@ -10,6 +10,11 @@ def log_line_prior(a, b):
     return stats.norm.logpdf([a, b], 0, 5).sum(axis=0)
 
 
+def check(db, name, method, truth):
+    compare(summary(db, evidence_of(name)), truth)
+    assert db.one(f"SELECT method FROM diagnostics({evidence_of(name)})") == method
+
+
 def test_censored_weibull_regression(module_db):
     rng = np.random.default_rng(0)
     x, ends = rng.normal(size=300), rng.uniform(1, 15, 300)
@@ -26,7 +31,7 @@ def test_censored_weibull_regression(module_db):
     truth = by_importance(
         log_density, [2, 0, 0], lambda a, b, k: {"a": a, "b": b, "shape": np.exp(k)}, 2**12
     )
-    compare(summary(module_db, evidence_of("weibull_censored")), truth)
+    check(module_db, "weibull_censored", "quadrature", truth)
 
 
 def test_poisson_regression_with_an_offset(module_db):
@@ -42,7 +47,7 @@ def test_poisson_regression_with_an_offset(module_db):
         )
 
     truth = by_importance(log_density, [-2, 0], lambda a, b: {"a": a, "b": b}, 2**12)
-    compare(summary(module_db, evidence_of("poisson_offset")), truth)
+    check(module_db, "poisson_offset", "quadrature", truth)
 
 
 def test_robust_regression(module_db):
@@ -61,7 +66,7 @@ def test_robust_regression(module_db):
         return log + priors[:, 0] + point[2:].sum(axis=0)
 
     truth = by_importance(log_density, [3, 1, 1, 0], natural, 2**12)
-    compare(summary(module_db, evidence_of("robust_regression")), truth)
+    check(module_db, "robust_regression", "importance", truth)
 
 
 def test_a_thousand_random_intercepts(module_db):

@@ -8,9 +8,8 @@ from provsql_py.inference.quadrature.nodes import Nodes
 from provsql_py.inference.solution import Request
 from provsql_py.lowering.lowered import Lowered, lower
 from provsql_py.model.parts import Model
-from provsql_py.reduction.reduced import Level, reduce_model
+from provsql_py.reduction.reduced import FEW_VARIABLES, Level, reduce_model
 
-MOST_DIMENSIONS = 3
 # Nodes, and nodes times the work at each, where a sampler could take over and where none can.
 _FEWEST_NODES, _MOST_NODES, _MOST_WORK = 5_000, 40_000, 60_000_000
 PATIENCE = 20
@@ -27,7 +26,7 @@ def most_nodes(lowered: Lowered, request: Request) -> int:
 def solve(model: Model, request: Request) -> Nodes:
     """A lattice around the posterior's peaks, grown and refined until its error is small."""
     joint = reduce_model(model, Level.EVERYTHING).joint
-    if not 0 < len(joint.positions) <= MOST_DIMENSIONS:
+    if not 0 < len(joint.positions) <= FEW_VARIABLES:
         raise Declined(f"{len(joint.positions):,} variables remain after integrating out")
     if any(prior.family.discrete for prior in joint.priors):
         raise Declined("a discrete variable cannot be summed out")

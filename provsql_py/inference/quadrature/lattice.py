@@ -10,7 +10,7 @@ import numpy as np
 
 from provsql_py.errors import Declined
 from provsql_py.inference.quadrature.frames import STRETCH, Frame, Peaks
-from provsql_py.runtime import poll
+from provsql_py.runtime import Progress
 from provsql_py.samplers.target import Target
 
 ACCEPTED_ERROR = 1e-6
@@ -47,6 +47,7 @@ class Lattice:
 
     def converge(self, peaks: Peaks, work: int) -> "Lattice":
         """Grow from the centre and the other peaks, then halve steps. Declines past its budget."""
+        self._progress = Progress("quadrature")
         self.peaks, kind = peaks, self.dimension - 1
         radius, growth = _RADII[kind], _GROWTHS[kind]
         if work > _COSTLY_WORK:
@@ -90,7 +91,7 @@ class Lattice:
         self._evaluate(wanted)  # type: ignore[arg-type]
 
     def _evaluate(self, wanted: np.ndarray) -> None:
-        poll()
+        self._progress(f"{self._evaluated:,} nodes so far")
         cells = np.nonzero(wanted & np.isnan(self.logs))
         if self._evaluated + len(cells[0]) > self.most_nodes:
             raise Declined(f"it needs more than {self.most_nodes:,} nodes")
