@@ -17,6 +17,7 @@ from provsql_py.errors import Declined
 from provsql_py.inference.mixture_quantiles import mixture_quantiles
 from provsql_py.inference.quadrature.nodes import Nodes
 from provsql_py.inference.solution import Array, Draws
+from provsql_py.lowering.joint import entries
 from provsql_py.lowering.lowered import Recovering
 from provsql_py.model.simulation import Simulation
 from provsql_py.model.variables import width
@@ -129,6 +130,8 @@ def _needs(solution: Recovering, law: Gate) -> list[Gate] | None:
     if law.op != "rv" or not is_known(law.args):
         return None
     if law.data.name == "categorical" and not law.args[1].rows:
+        if (chances := law.args[0]).op == "computed":
+            return [entries(chances, np.arange(chances.data.size))]
         needs = [*law.args[0].args] if law.args[0].op == "vector" else []
         return needs if all(map(_is_plain, needs)) else None
     return list(law.args) if not law.data.discrete and all(map(_is_plain, law.args)) else None
@@ -146,17 +149,20 @@ class _Mixture:
     ) -> None:
         self.law, self.weights = law, weights
         shape = len(weights), width(law)
-        self.values = [
-            np.broadcast_to(known[g] if is_random(g) else g.number, shape) for g in needs
-        ]
+        arrays = [known[gate] if is_random(gate) else gate.number for gate in needs]
+        is_table = needs != [law] and law.args[0].op == "computed"
+        self.values = [] if is_table else [np.broadcast_to(array, shape) for array in arrays]
         self.is_drawn = needs == [law]
         if self.is_drawn:
             self.means, self.variances = self.values[0], np.zeros((1, 1))
         elif law.data.discrete:
             self.outcomes = _literals(law.args[1])
-            self.chances = (
-                np.stack(self.values, -1) if needs else _literals(law.args[0])[None, None]
-            )
+            if self.values:
+                self.chances = np.stack(self.values, -1)
+            else:
+                self.chances = np.atleast_2d(arrays[0] if is_table else _literals(law.args[0]))[
+                    :, None
+                ]
             self.means = self.chances @ self.outcomes
             gaps = np.square(self.outcomes - self.means[..., None])
             self.variances = (self.chances * gaps).sum(axis=-1)

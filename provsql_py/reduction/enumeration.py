@@ -16,7 +16,7 @@ from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.operations import EVENT, VECTOR
 from provsql_py.circuit.walking import is_random, rewrite, take, walk
 from provsql_py.errors import Declined
-from provsql_py.lowering.joint import Factor, Joint, column, entries, positions_of
+from provsql_py.lowering.joint import Factor, Joint, column, positions_of
 from provsql_py.lowering.regrouping import equal_rows
 from provsql_py.model.evaluation import compute
 from provsql_py.model.variables import Positions
@@ -121,10 +121,6 @@ class Enumeration(Summed):
         """A leaf with the law of the only variable, or else of the number of the joint state."""
         count, variables = self._states.shape
         vector = self.of_table(lambda table: chances(table, 1), count)
-        if is_random(vector):
-            vector = gates.intern(
-                "vector", tuple(entries(vector, n) for n in np.arange(count)[:, None])
-            )
         outcomes = self._states[:, 0] if variables == 1 else np.arange(float(count))
         return fresh_leaf("categorical", (vector, gates.vector(outcomes)), 0)
 

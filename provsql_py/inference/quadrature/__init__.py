@@ -10,6 +10,7 @@ from provsql_py.lowering.lowered import Lowered, lower
 from provsql_py.model.parts import Model
 from provsql_py.reduction.reduced import FEW_VARIABLES, Level, reduce_model
 
+MOST_DIMENSIONS = FEW_VARIABLES
 # Nodes, and nodes times the work at each, where a sampler could take over and where none can.
 _FEWEST_NODES, _MOST_NODES, _MOST_WORK = 5_000, 40_000, 60_000_000
 PATIENCE = 20
@@ -26,7 +27,7 @@ def most_nodes(lowered: Lowered, request: Request) -> int:
 def solve(model: Model, request: Request) -> Nodes:
     """A lattice around the posterior's peaks, grown and refined until its error is small."""
     joint = reduce_model(model, Level.EVERYTHING).joint
-    if not 0 < len(joint.positions) <= FEW_VARIABLES:
+    if not 0 < len(joint.positions) <= MOST_DIMENSIONS:
         raise Declined(f"{len(joint.positions):,} variables remain after integrating out")
     if any(prior.family.discrete for prior in joint.priors):
         raise Declined("a discrete variable cannot be summed out")
