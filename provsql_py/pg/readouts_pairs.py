@@ -8,7 +8,7 @@ from provsql_py.inference.questions import Question
 from provsql_py.pg import arguments, settings
 from provsql_py.pg.readouts import Result, target
 from provsql_py.pg.values import load_evidence
-from provsql_py.readouts import answers, information, moments, races
+from provsql_py.readouts import answers, information, moments, races, relative_entropy
 
 MAX_ARMS = 10_000
 
@@ -43,7 +43,7 @@ def kl(p: str | None, q: str | None, evidence: str | None) -> float | None:
 
     def against(one: Question) -> float:
         return answers.read(
-            lambda other: information.divergence(one, other), second, given, current
+            lambda other: relative_entropy.divergence(one, other), second, given, current
         )
 
     return answers.read(against, first, given, current)

@@ -13,7 +13,7 @@ from provsql_py.inference.questions import Question
 from provsql_py.readouts import effort, elimination, recovered, sampled, supports, views
 from provsql_py.readouts.laws.base import Law
 from provsql_py.readouts.laws.numbers import Level, Real, Tails, quietly
-from provsql_py.readouts.rules import building, domains
+from provsql_py.readouts.rules import building, kinds
 
 if TYPE_CHECKING:
     from provsql_py.inference.marginal_laws import Description
@@ -29,8 +29,8 @@ class ByEvents(Law):
             raise Declined("no rule gives the law")
         self._gate, self._view = gate, view
         self.low, self.high = map(np.float64, supports.of_gate(gate, [view.condition]))
-        self.discrete, self.continuous = not gate.continuous, domains.plainly_continuous(gate)
-        self.lattice = self.discrete and domains.is_whole(gate)
+        self.discrete, self.continuous = not gate.continuous, kinds.is_atomless(gate, view.frame)
+        self.lattice = self.discrete and kinds.is_whole(gate, view.frame)
         ends = np.clip([self.low, self.high], np.fmin(self.high - 2, -1), np.fmax(self.low + 2, 1))
         self._bulk = ends.mean(), np.ptp(ends) / 4
         self._at(self._bulk[0])  # declines at once where comparisons have no rule either

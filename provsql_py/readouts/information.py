@@ -1,4 +1,4 @@
-"""Entropy, Kullback-Leibler divergence and mutual information, in nats."""
+"""Entropy and mutual information, in nats."""
 
 import math
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from provsql_py.circuit.gates import Gate, make
 from provsql_py.circuit.walking import walk
 from provsql_py.errors import Declined, InferenceFailed, Unsupported
 from provsql_py.inference.questions import Question
-from provsql_py.readouts import distributions, moments, sampled, supports, views
+from provsql_py.readouts import distributions, moments, sampled, views
 from provsql_py.readouts.laws.base import Law
 from provsql_py.readouts.laws.integration import over_line
 from provsql_py.readouts.laws.mapped import Mapped
@@ -24,6 +24,7 @@ from provsql_py.readouts.rules.pivots import is_sole
 from provsql_py.readouts.sampled import Sample
 
 _MOST_PAIRS = 400
+_LARGEST_BIAS = 0.25  # a value for every two draws
 _MIXED = "x has both atoms and a density, so it has neither kind of entropy"
 
 
@@ -33,13 +34,35 @@ def entropy(question: Question) -> float:
     def from_draws(values: Real, drawn: Sample) -> float:
         if not question.gates[0].continuous:
             masses = np.bincount(np.unique(values, return_inverse=True)[1], drawn.weights)
-            return _plug_in(masses, drawn)
-        edges, masses = _cells(values, drawn)
+            return plug_in(masses, drawn)
+        edges, masses = draw_cells(values, drawn)
         if masses.max() > 0.05 + 10 * drawn.weights.max():
             raise Unsupported(_MIXED)
-        return _plug_in(masses, drawn) + float(masses @ np.log(np.diff(edges)))
+        return plug_in(masses, drawn) + float(masses @ np.log(np.diff(edges)))
 
-    return distributions.describe(question, lambda law: float(np.sum(_entropy(law))), from_draws, 2)
+    def from_law(law: Law) -> float:
+        if not is_tabulated(question):
+            return float(np.sum(_entropy(law)))
+        edges, masses = law_cells(law)
+        return float(masses @ np.log(np.diff(edges) / masses))
+
+    return distributions.describe(question, from_law, from_draws, 2)
+
+
+def is_tabulated(question: Question) -> bool:
+    """A quadrature's continuous laws have quantiles in their bulk, and nothing beyond it."""
+    return views.is_quadrature(question) and question.gates[0].continuous
+
+
+def law_cells(law: Law) -> tuple[Real, Real]:
+    """Edges at many quantiles, and the masses between them."""
+    if not law.continuous:
+        raise Declined("the law has atoms")
+    levels = special.ndtr(np.linspace(-4.2, 4.2, 300))
+    edges = distributions.quantiles_of(law, levels)
+    if not np.all(np.diff(edges) > 0):
+        raise Declined("the law is too narrow for doubles to resolve")
+    return edges, np.diff(levels) / np.ptp(levels)
 
 
 def _entropy(law: Law) -> Real:
@@ -48,15 +71,15 @@ def _entropy(law: Law) -> Real:
     if isinstance(law, Member):
         return law.family.entropy(*law.parameters)
     if isinstance(law, Mapped) and law.continuous:
-        return _entropy(law.base) + _expect(law.base, law.map.log_slope, law.shape)
+        return _entropy(law.base) + expect(law.base, law.map.log_slope, law.shape)
     if law.discrete:
-        return -_expect(law, law.log_mass, law.shape) + 0.0
+        return -expect(law, law.log_mass, law.shape) + 0.0
     if not law.continuous and np.any(law.log_mass(np.unique(law.atoms())[:, None]) > -np.inf):
         raise Unsupported(_MIXED)
-    return -_expect(law, law.log_density, law.shape)
+    return -expect(law, law.log_density, law.shape)
 
 
-def _expect(law: Law, function: Callable[[Real], Real], shape: tuple[int, ...]) -> Real:
+def expect(law: Law, function: Callable[[Real], Real], shape: tuple[int, ...]) -> Real:
     """Where the function takes a quadrature of its own, one over the density is all there is room for."""
     if not (law.continuous and law.dimensions):
         return law.integrate(lambda x: [Scaled(function(x))], shape, law.corners())[0].plain
@@ -76,7 +99,7 @@ def _expect(law: Law, function: Callable[[Real], Real], shape: tuple[int, ...]) 
     return over_line(integrand, shape, breaks)[0].plain
 
 
-def _cells(values: Real, drawn: Sample, power: float = 0.5) -> tuple[Real, Real]:
+def draw_cells(values: Real, drawn: Sample, power: float = 0.5) -> tuple[Real, Real]:
     """Edges at quantiles, closer in the tails where a density changes fastest, and the masses."""
     count = max(2, round(float(drawn.weights @ drawn.weights) ** -power))
     levels = (1 - np.cos(np.linspace(0, np.pi, count + 1))) / 2
@@ -90,108 +113,15 @@ def _cell_of(values: Real, edges: Real) -> Real:
     return np.searchsorted(edges[1:-1], values)
 
 
-def _plug_in(masses: Real, drawn: Sample) -> float:
+def plug_in(masses: Real, drawn: Sample) -> float:
     """The entropy of estimated masses, with Miller and Madow's correction for its bias."""
     bias = (np.count_nonzero(masses) - 1) / 2 * (drawn.weights @ drawn.weights)
-    return float(special.entr(masses).sum() + bias)
-
-
-@quietly
-def divergence(first: Question, second: Question) -> float:
-    """KL(first ‖ second), each question having its own evidence."""
-    if (
-        first.gates == second.gates
-        and first.sampled == second.sampled
-        and first.condition is second.condition
-    ):
-        return 0.0
-    try:
-        return distributions.exactly(
-            first, lambda p: distributions.exactly(second, lambda q: _between(p, q), 2), 2
-        )
-    except Declined as declined:
-        reason = declined.reason
-    if first.gates[0].continuous != second.gates[0].continuous:
-        return math.inf
-    drawn = sampled.sample(first, reason)
-    values = drawn.column()
-    low, high = supports.of_question(second)
-    if values.min() < low or values.max() > high:
-        return math.inf
-    if first.gates[0].continuous:
-        edges, masses = _cells(values, drawn)
-        lows, highs = edges[:-1], edges[1:]
-    else:
-        highs, cells = np.unique(values, return_inverse=True)
-        lows, masses = np.nextafter(highs, -np.inf), np.bincount(cells, drawn.weights)
-
-    def from_draws(others: Real, theirs: Sample) -> Real:
-        return _sampled_masses(others, theirs, lows, highs, masses)
-
-    logs = distributions.describe(
-        second, lambda q: np.ravel(q.log_between(lows[:, None], highs[:, None])), from_draws
-    )
-    return max(0.0, -_plug_in(masses, drawn) - float(masses[masses > 0] @ logs[masses > 0]))
-
-
-def _sampled_masses(values: Real, drawn: Sample, lows: Real, highs: Real, wanted: Real) -> Real:
-    """The log masses of cells, each pooled with its neighbours until it holds some draws."""
-    order = np.argsort(values)
-    ordered, reached = values[order], np.append(0.0, np.cumsum(drawn.weights[order]))
-    first, end = (np.searchsorted(ordered, x, "right") for x in (lows, highs))
-    sparse = end - first < 10
-    is_discrete = np.all(np.nextafter(lows, np.inf) == highs)
-    outside = (end == first) if is_discrete else (end == 0) | (first == len(values))
-    if wanted[outside].sum() > 2e-3:
+    if bias > _LARGEST_BIAS:
         raise InferenceFailed(
-            "p has mass where no draw of q falls, so the divergence cannot be estimated",
+            "the draws take too many different values to estimate an entropy from",
             hint="Raise provsql.rv_mc_samples.",
         )
-    masses = np.maximum(reached[end] - reached[first], np.median(drawn.weights) / 2)
-    if not is_discrete:
-        start, stop = np.maximum(first - 5, 0), np.minimum(end + 5, len(values) - 1)
-        pooled = (
-            (reached[stop] - reached[start]) / (ordered[stop] - ordered[start]) * (highs - lows)
-        )
-        masses = np.where(sparse, pooled, masses)
-    return np.log(masses) + 0.5 / np.maximum(end - first, 10)
-
-
-def _between(p: Law, q: Law) -> float:
-    if not (p.discrete or p.continuous) or not (q.discrete or q.continuous or p.discrete):
-        raise Declined("a law has both atoms and a density")
-    if isinstance(p, Member) and isinstance(q, Member) and p.literal and q.literal:
-        p, q = (
-            Member.of(law.family.canonical(*law.parameters)) if p.family is not q.family else law
-            for law in (p, q)
-        )
-        if p.family is q.family:
-            with suppress(Declined):
-                return max(0.0, float(p.family.kl(p.parameters, q.parameters)))
-    if (p.continuous and q.discrete) or (p.discrete and q.continuous):
-        return math.inf
-    if np.any(np.maximum(p.compare("lt", q.low)[0], p.compare("gt", q.high)[0]) > -np.inf):
-        return math.inf
-    if p.discrete:
-        atoms = np.unique(p.atoms())[:, None]
-        if np.any((p.log_mass(atoms) > -np.inf) & (q.log_mass(atoms) == -np.inf)):
-            return math.inf
-        return max(0.0, float(np.sum(_expect(p, lambda x: p.log_mass(x) - q.log_mass(x), (1,)))))
-    if isinstance(p, Member) and isinstance(q, Member) and _tails_diverge(p, q):
-        return math.inf
-    (mean,) = p.integrate(
-        lambda x: [Scaled(p.log_density(x) - q.log_density(x))], (1,), q.corners()
-    )
-    return max(0.0, float(np.sum(mean.plain)))
-
-
-def _tails_diverge(p: Member, q: Member) -> bool:
-    """Whether −ln q grows like a power of which p has no moment."""
-    far = np.array([[1e30], [1e60]]) * [-1.0, 1.0]
-    logs = np.log(-q.log_density(far))
-    growth = np.round((logs[1] - logs[0]) / np.log(1e30), 6)
-    reaches = np.ravel([p.low == -np.inf, p.high == np.inf])
-    return bool(np.any(reaches & (growth >= max(p.family.tail_index(*p.parameters), 0.02))))
+    return float(special.entr(masses).sum() + bias)
 
 
 @quietly
@@ -205,13 +135,13 @@ def mutual_information(question: Question) -> float:
     if pair[0] is pair[1] and pair[0].continuous:
         return math.inf
     first, second = (
-        _cell_of(values, _cells(values, drawn, 0.42)[0])
+        _cell_of(values, draw_cells(values, drawn, 0.42)[0])
         if gate.continuous
         else np.unique(values, return_inverse=True)[1]
         for gate, values in zip(pair, map(drawn.column, (0, 1)), strict=True)
     )
     joint = np.unique(first * (second.max() + 1) + second, return_inverse=True)[1]
-    parts = [_plug_in(np.bincount(cells, drawn.weights), drawn) for cells in (first, second, joint)]
+    parts = [plug_in(np.bincount(cells, drawn.weights), drawn) for cells in (first, second, joint)]
     return max(0.0, parts[0] + parts[1] - parts[2])
 
 
@@ -270,7 +200,7 @@ def _given(x: Gate, y: Gate, view: views.View) -> float:
             raise Declined("the conditional law is of another kind")
         return _entropy(law)
 
-    return float(np.sum(_entropy(marginal) - _expect(building.law_of(x, frame), remaining, (1,))))
+    return float(np.sum(_entropy(marginal) - expect(building.law_of(x, frame), remaining, (1,))))
 
 
 def _is_normal(gate: Gate, view: views.View) -> bool:

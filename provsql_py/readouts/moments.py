@@ -91,13 +91,9 @@ def covariance(question: Question, scaled: bool) -> float | None:
         spreads = [float(np.sqrt(np.sum(checked_moment(view, gate, 2, True)))) for gate in (x, y)]
         if not math.isfinite(sum(spreads)):
             return math.nan if scaled else view.covariance(x, y)
-        value = (
-            0.0
-            if apart or not all(spreads)
-            else view.covariance(x, y)
-            if is_small
-            else _polarised(view, spreads)
-        )
+        value = 0.0
+        if all(spreads) and not apart:
+            value = view.covariance(x, y) if is_small else _polarised(view, spreads)
         return _correlation(value, spreads) if scaled else value
 
     try:

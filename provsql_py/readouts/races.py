@@ -10,13 +10,12 @@ from provsql_py.circuit import gates
 from provsql_py.circuit.gates import make
 from provsql_py.errors import Declined, InferenceFailed
 from provsql_py.inference.questions import Question
-from provsql_py.readouts import effort, moments, probabilities, sampled, views
+from provsql_py.readouts import effort, moments, probabilities, sampled, supports, views
 from provsql_py.readouts.laws.base import Law
 from provsql_py.readouts.laws.extreme import Extreme
 from provsql_py.readouts.laws.log_odds import comparable
 from provsql_py.readouts.laws.member import batched
 from provsql_py.readouts.laws.numbers import Real, Scaled, level_at, quietly
-from provsql_py.readouts.rules import domains
 
 _ORDER = 20
 _DEPTH = 8.6  # the normal score beyond which an arm's tail is left out
@@ -36,7 +35,7 @@ def probability_best(question: Question) -> list[float]:
         reason = declined.reason
     if len(arms) == 2:
         ahead, behind = np.exp(probabilities.chances(question, make("gt", *arms)))
-        if not domains.plainly_continuous(make("sub", *arms)) or arms[0] is arms[1]:
+        if not supports.certain(question, make("ne", *arms)):
             behind = np.exp(probabilities.chances(question, make("lt", *arms))[0])
         tied = max(0.0, 1 - ahead - behind) / 2
         return [float(ahead + tied), float(behind + tied)]

@@ -14,7 +14,7 @@ from provsql_py.inference.questions import Question
 from provsql_py.model.conditioning import strip_names
 from provsql_py.readouts import effort, elimination
 from provsql_py.readouts.laws.numbers import quietly
-from provsql_py.readouts.rules import building, domains
+from provsql_py.readouts.rules import building, kinds
 from provsql_py.readouts.rules.frames import Frame
 from provsql_py.readouts.rules.linear import merged
 from provsql_py.readouts.rules.ranges import Range, range_of
@@ -91,7 +91,7 @@ def _narrow(condition: Gate, target: Gate, known: dict[Gate, Range], frame: Fram
             np.clip([low, high, *switches([condition], subject, (low, high), frame)], low, high)
         )
         starts = np.append(low, np.nextafter(edges[:-1], np.inf))
-        if not subject.continuous and domains.is_whole(subject):
+        if not subject.continuous and kinds.is_whole(subject, frame):
             starts, edges = np.ceil(starts), np.floor(edges)
         inside = np.clip(starts, -1e150, 1e150) / 2 + np.clip(edges, -1e150, 1e150) / 2
         holds = (frame.given(subject, inside[:, None]).value(condition)[:, 0] == 1) & (
@@ -113,9 +113,9 @@ def _tidy(end: float, subject: Gate) -> float:
 
 def certain(question: Question, event: Gate) -> bool | None:
     """Whether an event surely holds or surely fails, where that can be seen from ranges."""
-    if event.op in ("eq", "ne") and any(map(domains.plainly_continuous, event.args)):
+    if event.op in ("eq", "ne"):
         with suppress(Declined):
-            if Frame.over([event]).independent(*event.args):
+            if kinds.is_atomless(gates.make("sub", *event.args), Frame.over([event])):
                 return event.op == "ne"
     if not question.sampled:
         low, high = 0.0, 1.0

@@ -8,7 +8,7 @@ from asking import moment, probability, quantiles, read
 from scipy import integrate, optimize, special, stats
 
 from provsql_py.errors import ImpossibleEvidence, InferenceFailed, InvalidArgument
-from provsql_py.readouts import answers, information, intervals, moments, supports
+from provsql_py.readouts import answers, information, intervals, moments, relative_entropy, supports
 
 N, M = "normal(0,1)@n", "normal(0,1)@m"
 U, V, W = (f"uniform(0,1)@{name}" for name in "uvw")
@@ -353,7 +353,7 @@ def test_entropies(target, truth):
     ],
 )
 def test_divergences(first, second, truth):
-    found = read(lambda p: read(lambda q: information.divergence(p, q), second), first)
+    found = read(lambda p: read(lambda q: relative_entropy.divergence(p, q), second), first)
     assert found == close(truth)
 
 

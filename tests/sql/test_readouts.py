@@ -292,6 +292,11 @@ def test_curves_separate_atoms_from_the_density(exact):
     assert exact.one("SELECT rv_analytical_curves(poisson(2))")["pdf"] == []
 
 
+def test_a_difference_of_continuous_variables_can_have_an_atom(module_db):
+    query = f"SELECT probability(provsql.greatest(x, normal(4, 1)) - x = 0) FROM (SELECT {MESSY} AS x) t"
+    assert module_db.one(query) == pytest.approx(0.5, abs=0.025)
+
+
 def test_curves_from_draws(module_db):
     curves = module_db.one(f"SELECT rv_analytical_curves(provsql.greatest({MESSY}, 4))")
     assert curves["stems"] == [{"x": 4, "p": pytest.approx(0.5, abs=0.025)}]

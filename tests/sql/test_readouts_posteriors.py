@@ -53,6 +53,14 @@ def test_quadrature_needs_no_sampling(session, call, truth):
     assert session.one(f"SELECT {call}, {COUNT})") == pytest.approx(truth, rel=1e-4)
 
 
+def test_what_a_quadrature_s_data_taught(session):
+    session.execute("SET provsql.rv_mc_samples = 0")
+    logs = np.log(np.maximum(DENSITY, 1e-300))
+    found = session.row(f"SELECT entropy({A}, {COUNT}), kl(exp({A}) | {COUNT}, exp({A}))")
+    truth = -mean_of(logs), mean_of(logs - stats.norm.logpdf(GRID))
+    assert found == pytest.approx(truth, abs=1e-3)
+
+
 def test_a_rare_event_is_a_ratio_of_evidences(session):
     tail = integrate.quad(
         lambda a: stats.norm.pdf(a) * stats.poisson.pmf(3, np.exp(a)), 3.5, 6, epsabs=0

@@ -5,16 +5,18 @@ from itertools import product
 
 import numpy as np
 
+from provsql_py import families
 from provsql_py.circuit import gates
 from provsql_py.circuit.gates import Gate, make
 from provsql_py.circuit.walking import is_random, walk
 from provsql_py.errors import Declined
+from provsql_py.model.simulation import Simulation
 from provsql_py.readouts.laws.numbers import Real
-from provsql_py.readouts.rules import algebra
 from provsql_py.readouts.rules.frames import Frame
+from provsql_py.readouts.rules.kinds import is_atomless, is_whole
 from provsql_py.readouts.rules.ranges import DOMAINS, range_of
 
-_KEEPS_WHOLE = ("add", "sub", "neg", "mul", "abs", "greatest", "least", "plate", "mixture")
+_BETWEEN_BOUNDS = ("uniform", "discrete_uniform", "flat")
 
 
 def faults(roots: Sequence[Gate], frame: Frame) -> Iterator[tuple[Gate, Real]]:
@@ -41,32 +43,6 @@ def unguarded(roots: Sequence[Gate]) -> set[Gate]:
     return set(walk(roots, is_random, needed))
 
 
-def plainly_continuous(root: Gate) -> bool:
-    """Whether a number surely has no atoms. False may only mean that it is not plain."""
-    atomless: dict[Gate, bool] = {}
-    for gate in walk([root], children=lambda gate: () if gate.op == "rv" else gate.args):
-        op = gate.data.op if gate.op == "plate" else gate.op
-        args = [
-            atomless[arg] or (op == "mul" and _is_nonzero(arg))
-            for arg in gate.args
-            if gate.op != "rv"
-        ]
-        if op in ("add", "sub", "pow"):
-            atomless[gate] = any(args)
-        elif op in ("div", "mixture"):
-            atomless[gate] = (
-                all(args[1:]) if op == "mixture" else args[0] or _is_nonzero(gate.args[0])
-            )
-        else:
-            atomless[gate] = all(args)
-        atomless[gate] &= gate.continuous
-    return atomless[root]
-
-
-def _is_nonzero(gate: Gate) -> bool:
-    return gate.op == "value" and bool(np.all(gate.number))
-
-
 def _is_fractional_power(gate: Gate) -> bool:
     exponent = gate.args[1] if gate.op == "pow" else None
     return exponent is not None and exponent.op == "value" and bool(np.any(exponent.number % 1))
@@ -87,11 +63,11 @@ def _of_leaf(leaf: Gate, frame: Frame) -> Iterator[Real]:
         return
     box = []
     for (_, domain, vector), arg in zip(family.parameters, leaf.args, strict=True):
-        if domain.integer and not is_whole(arg):
+        if domain.integer and not is_whole(arg, frame):
             raise Declined(f"a parameter of {family.name} may not be a whole number")
         for x in arg.args if vector else (arg,):
             # A continuous parameter is never exactly on an open end of its domain.
-            open_ends = plainly_continuous(x)
+            open_ends = is_atomless(x, frame)
             least = domain.lo if open_ends or domain.lo == -np.inf else domain.least
             greatest = domain.hi if open_ends or domain.hi == np.inf else domain.greatest
             yield from _outside(x, least, np.inf if domain.integer else greatest, frame)
@@ -102,38 +78,17 @@ def _of_leaf(leaf: Gate, frame: Frame) -> Iterator[Real]:
             else ends[:1]
         )
     if family.constraint and not all(np.all(family.valid(*corner)) for corner in product(*box)):
-        yield from _inconsistent(leaf, frame)
+        yield from _inconsistent(leaf)
 
 
-def _inconsistent(leaf: Gate, frame: Frame) -> Iterator[Gate]:
-    if leaf.data.name in ("uniform", "discrete_uniform", "flat") or leaf.data.name.startswith(
-        "truncated"
-    ):
+def _inconsistent(leaf: Gate) -> Iterator[Gate]:
+    name = leaf.data.name
+    if name in _BETWEEN_BOUNDS or name.startswith(families.TRUNCATED):
         yield make("gt", *leaf.args[-2:])
-    elif leaf.data.name == "categorical":
-        total = make("add", *leaf.args[0].args)
-        unit_mean = np.all(np.abs(algebra.mean(total, frame) - 1) <= 1e-9)
-        if not (
-            unit_mean
-            and (len(total.args) > 16 or np.all(algebra.central([(total, 2)], frame) < 1e-14))
-        ):
+    elif name == "categorical":
+        # Probabilities sum to one by an identity, which a few draws test, or else hardly ever.
+        (sums,) = Simulation([make("add", *leaf.args[0].args)]).run(64, np.random.default_rng(0))
+        if np.any(np.abs(sums - 1) > 1e-9):
             yield gates.ONE
     else:
-        raise Declined(f"the parameters of {leaf.data.name} may not agree with each other")
-
-
-def is_whole(root: Gate) -> bool:
-    """Whether a number is plainly an integer."""
-
-    def numbers(gate: Gate) -> Sequence[Gate]:
-        if gate.op == "rv":
-            return gate.args[1:] if gate.data.parameters[0].vector else ()
-        return gate.args[gate.op == "mixture" :]
-
-    return all(
-        not np.any(gate.number % 1)
-        if gate.op in ("value", "array")
-        else gate.op in (*_KEEPS_WHOLE, "vector", "element")
-        or (gate.op == "rv" and gate.data.discrete)
-        for gate in walk([root], children=numbers)
-    )
+        raise Declined(f"the parameters of {name} may not agree with each other")

@@ -1,5 +1,6 @@
 """The probability of an event, with that of its complement, both as logs."""
 
+import math
 from contextlib import suppress
 from functools import reduce
 
@@ -143,7 +144,7 @@ def _by_cells(event: Gate, pivot: Gate, law: Law, frame: Frame) -> Tails:
     columns = np.broadcast_arrays(padded(-np.inf, len(shape)), *places, np.inf)
     edges = np.sort(np.stack(columns), axis=0)
     effort.spend(
-        len(edges) * np.prod(shape) * max(gate.rows or 1 for gate in frame.open_gates([event]))
+        len(edges) * math.prod(shape) * max(gate.rows or 1 for gate in frame.open_gates([event]))
     )
     low, high = edges[:-1], edges[1:]
     first, last = np.fmax(low, before(law.low)), np.fmin(high, law.high)
