@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from provsql_py.circuit import gates, laws
 from provsql_py.circuit.gates import Gate, make
 from provsql_py.circuit.operations import MIRRORED, ORDERINGS
@@ -25,7 +27,7 @@ def censor(
         if not used.isdisjoint(comparisons):
             continue
         mapped = find_map(subject, subject.rows, usage, len(comparisons))
-        if not mapped or mapped.family.name == "flat":
+        if not mapped or _is_improper(mapped.leaf):
             continue
         if mapped.outer and not (subject.continuous and all(map(direction, mapped.outer))):
             continue
@@ -40,6 +42,10 @@ def censor(
         restricted = laws.truncated(family, parameters, low, high, mapped.leaf.identity)
         recoveries.append((mapped.leaf, mapped.leaf_value(restricted)))
     return terms, [event for event in events if event not in used]
+
+
+def _is_improper(leaf: Gate) -> bool:
+    return not leaf.data.proper(*(a.number if a.op == "value" else np.nan for a in leaf.args))
 
 
 def _preimage(step: Step, low: Gate, high: Gate) -> tuple[Gate, Gate]:

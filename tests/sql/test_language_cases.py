@@ -42,6 +42,7 @@ ROWS = {
     f"observe(m + 2 * {TWO_NORMALS}, y)": lambda m, y: two_normals((y - m) / 2) / 2,
     f"observe(exp(m * {TWO_NORMALS}), y)": lambda m, y: two_normals(np.log(y) / m) / (m * y),
     "m * weibull(2, 1) > y": lambda m, y: np.exp(-((y / m) ** 2)),
+    "flat(0, m + 1) < y": lambda m, y: y / (m + 1),
     "exponential(1) / m <= y": lambda m, y: -np.expm1(-m * y),
     "1 - 2 * exponential(m) > y": lambda m, y: -np.expm1(-m * (1 - y) / 2),
     "-2 * exponential(m) < -y": lambda m, y: np.exp(-m * y / 2),
