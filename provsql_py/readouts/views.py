@@ -22,6 +22,7 @@ from provsql_py.model.variables import Index
 from provsql_py.readouts import effort
 from provsql_py.readouts.laws.averaged import LEAST_TAIL, Averaged, Tabulated
 from provsql_py.readouts.laws.base import Law
+from provsql_py.readouts.laws.member import Member
 from provsql_py.readouts.laws.numbers import Real, Tails, normalised, padded, quietly
 from provsql_py.readouts.laws.table import Table
 from provsql_py.readouts.rules import algebra, building, domains, events, integrals
@@ -162,6 +163,12 @@ class PointsView(View):
         given = building.law_of(gate, self.frame)
         if len(given.shape) < 2 or given.shape[0] == 1:
             return given
+        if isinstance(given, Member) and given.family.name == "categorical" and not gate.rows:
+            chances, outcomes = given.parameters
+            if outcomes.ndim == 1:
+                # Rare outcomes need to be right only next to the common ones.
+                self._check(chances[:, 0] + 1 / len(outcomes))
+                return Table(outcomes, np.log(self.weights @ chances[:, 0]))
         law = Averaged(given, self.weights, self._check)
         with suppress(Declined):
             return Table.of(law)
