@@ -20,18 +20,22 @@ import numpy as np
 import nutpie
 import pymc
 
-CHAINS = 2
 DRAWS = 1000
 
 Draws = dict[str, np.ndarray]
+
+
+def errors(values: np.ndarray) -> list[float]:
+    """Of the mean, and of the deviation by the delta method."""
+    squares = (values - values.mean()) ** 2 / (2 * values.std())
+    return [float(np.squeeze(arviz.mcse(each))) for each in (values, squares)]
 
 
 def describe(draws: Draws, seconds: float) -> dict[str, object]:
     """From an array (chains, draws) per name."""
     ess = min(float(arviz.ess(values)) for values in draws.values())
     moments = {
-        name: [values.mean(), values.std(), float(np.squeeze(arviz.mcse(values)))]
-        for name, values in draws.items()
+        name: [values.mean(), values.std(), *errors(values)] for name, values in draws.items()
     }
     return {"cost": seconds * 1000 / ess, "ess": ess, "moments": moments}
 
@@ -42,13 +46,13 @@ def run_nutpie(model: Model, data: Data) -> tuple[dict[str, object], list[str]]:
         model.pymc(pymc, data)
     compiled = nutpie.compile_pymc_model(built)
     variables = [each for each in built.free_RVs + built.deterministics if each.name[0] != "_"]
-    results = []
+    count, results = 2 if len(next(iter(data.values()))) < 50_000 else 1, []
     for low_rank in (False, True):
         started = time.process_time()
         trace = nutpie.sample(
             compiled,
             draws=DRAWS,
-            chains=CHAINS,
+            chains=count,
             cores=1,
             seed=1,
             progress_bar=False,
@@ -59,7 +63,7 @@ def run_nutpie(model: Model, data: Data) -> tuple[dict[str, object], list[str]]:
         chains, draws = trace.get_arrow_trace()[0], {}
         for variable in variables:
             values = np.array([chain[variable.name].to_pylist()[-DRAWS:] for chain in chains])
-            for place, column in enumerate(values.reshape(CHAINS, DRAWS, -1).transpose(2, 0, 1)):
+            for place, column in enumerate(values.reshape(count, DRAWS, -1).transpose(2, 0, 1)):
                 draws[f"{variable.name}[{place + 1}]" if variable.ndim else variable.name] = column
         results.append(describe(draws, seconds))
     return min(results, key=lambda result: result["cost"]), [each.name for each in variables]

@@ -91,7 +91,7 @@ def draw_until(
         )
         wanted = max(goal.draws, count)
         if ess < goal.ess:
-            wanted = max(wanted, ceil(1.1 * count * goal.ess / max(ess, 1.0)))
+            wanted = max(wanted, ceil(1.05 * count * goal.ess / max(ess, 1.0)))
         elif shape > limit and rechecks < 2:
             # A bounded tail can look heavy until enough of it is drawn.
             wanted, rechecks = max(wanted, 2 * count), rechecks + 1

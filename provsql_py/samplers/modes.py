@@ -19,7 +19,7 @@ MOST_DIMENSIONS_WITHOUT_GRADIENT = 40
 MOST_ROUNDS = 6
 # A peak whose Laplace mass is this far below the best, in logs, changes no answer.
 NEGLIGIBLE = 12.0
-MOST_SCATTERED = 300
+FEWEST_SCATTERED, MOST_SCATTERED = 12, 300
 SCATTER_WORK = 100_000
 
 
@@ -132,6 +132,8 @@ def _only_peak(target: Target, generator: np.random.Generator) -> Mode | None:
 def _across_valleys(target: Target, generator: np.random.Generator, mode: Mode) -> np.ndarray:
     """Scattered points of some density, from which the way to the peak first leads down."""
     count = min(MOST_SCATTERED, 1 + SCATTER_WORK // (target.work + 20 * target.dimension))
+    if count < FEWEST_SCATTERED:
+        return np.empty((0, target.dimension))
     noise = generator.standard_normal((count, target.dimension)) @ mode.factor.T
     points = mode.point + noise * np.geomspace(3.0, 300.0, count)[:, None]
     if target.draw_prior is not None:
