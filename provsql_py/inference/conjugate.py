@@ -13,7 +13,7 @@ from provsql_py.errors import Declined
 from provsql_py.inference import messages
 from provsql_py.inference.solution import Report, Request, Solution
 from provsql_py.model.censoring import bounds
-from provsql_py.model.factors import impossible
+from provsql_py.model.impossibility import impossible
 from provsql_py.model.likelihood import Term
 from provsql_py.model.parts import Model
 from provsql_py.model.substitution import Substitution

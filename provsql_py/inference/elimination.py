@@ -19,7 +19,7 @@ from provsql_py.discrete.translation import Translation, require_finite
 from provsql_py.errors import Declined, ImpossibleEvidence, LimitExceeded
 from provsql_py.inference.solution import Draws, Report, Request, Solution
 from provsql_py.model.evaluation import UNKNOWN
-from provsql_py.model.factors import impossible
+from provsql_py.model.impossibility import impossible
 from provsql_py.model.likelihood import Term
 from provsql_py.model.parts import Model
 from provsql_py.model.simulation import MAX_RESULT_NUMBERS

@@ -10,9 +10,9 @@ from provsql_py.circuit import gates
 from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.operations import COMPARISONS, NEGATED
 from provsql_py.circuit.walking import is_random, take, walk
-from provsql_py.circuit.writing import sketch
 from provsql_py.errors import ImpossibleEvidence
 from provsql_py.model.fingerprints import check_laws, fingerprints
+from provsql_py.model.impossibility import impossible
 from provsql_py.model.restating import restate
 from provsql_py.model.variables import has_repeats, width
 
@@ -22,14 +22,6 @@ class Factor(NamedTuple):
 
     event: Gate
     statistics: str = ""
-
-
-def impossible(source: Gate, row: int = 0, hint: str | None = None) -> ImpossibleEvidence:
-    """The error for evidence that cannot hold, naming a row of the factor at fault."""
-    (offender,) = take([source], row)
-    return ImpossibleEvidence(
-        f"the evidence is impossible: {sketch(offender)} has probability zero", hint=hint
-    )
 
 
 def flatten(evidence: Gate) -> tuple[list[Factor], int]:

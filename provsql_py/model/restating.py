@@ -8,6 +8,7 @@ import numpy as np
 from provsql_py.circuit import gates, laws
 from provsql_py.circuit.gates import Gate, make
 from provsql_py.circuit.walking import take
+from provsql_py.model.impossibility import impossible
 
 
 def restate(event: Gate) -> list[Gate] | None:
@@ -74,9 +75,12 @@ def _is_bernoulli(gate: Gate) -> bool:
 
 
 def _by_row(event: Gate, *cases: tuple[np.ndarray | bool, Gate]) -> list[Gate] | None:
-    """Each case's event at the rows where it applies, provided that just one does in each row."""
+    """Each case's event at the rows where it applies, unless two do in one row."""
     masks = [np.broadcast_to(mask, event.rows or 1) for mask, _ in cases]
-    if np.any(np.sum(masks, axis=0) != 1):
+    counts = np.sum(masks, axis=0)
+    if not counts.all():
+        raise impossible(event, int(counts.argmin()))
+    if counts.max() > 1:
         return None
     return [
         stated if mask.all() else take([stated], np.flatnonzero(mask))[0]

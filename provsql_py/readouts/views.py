@@ -16,7 +16,7 @@ from provsql_py.circuit.walking import rewrite, walk
 from provsql_py.errors import Declined
 from provsql_py.inference.questions import Question
 from provsql_py.inference.solution import Draws
-from provsql_py.model.factors import impossible
+from provsql_py.model.impossibility import impossible
 from provsql_py.model.simulation import NEGLIGIBLE, domain_error
 from provsql_py.model.variables import Index
 from provsql_py.readouts import effort
@@ -90,14 +90,21 @@ class View:
 
     def check_domains(self) -> None:
         """Refuse a circuit that leaves a domain with more than negligible probability."""
-        needed = None
-        for gate, fault in domains.faults([*self.roots, self.condition], self.frame):
-            if np.max(self._chance_of_fault(fault)) > NEGLIGIBLE:
-                needed = needed or domains.unguarded(self.roots)
-                if gate in needed:
-                    raise domain_error(gate)
-                if gate.op == "rv":
-                    raise Declined(f"a parameter of {gate.data.name} can be outside its domain")
+        faults = [
+            (gate, fault)
+            for gate, fault in domains.faults([*self.roots, self.condition], self.frame)
+            if np.max(self._chance_of_fault(fault)) > NEGLIGIBLE
+        ]
+        if not faults:
+            return
+        needed = domains.exposure([*self.roots, self.condition], dict(faults))
+        for gate, fault in faults:
+            if needed[gate] is gates.ONE and gate not in walk([self.condition]):
+                raise domain_error(gate)
+            if gate.op == "rv":
+                raise Declined(f"a parameter of {gate.data.name} can be outside its domain")
+            if np.max(self._chance_of_fault(make("times", needed[gate], fault))) > NEGLIGIBLE:
+                raise Declined(f"the argument of {gate.op} can be outside its domain")
 
     def _chance_of_fault(self, fault: Real) -> Real:
         return np.exp(self.chances(fault)[0]) if isinstance(fault, Gate) else fault

@@ -160,3 +160,47 @@ def test_a_named_constant_has_one_value_and_is_summarised(module_db):
         """SELECT name, mean, sd FROM summary(
              observe(normal(normal(normal(3, 0, 'a'), 0) + normal(0, 1, 'b'), 1), 5))"""
     ) == [("a", 3, 0), ("b", pytest.approx(1), pytest.approx(0.5**0.5))]
+
+
+@pytest.mark.parametrize(
+    "readout",
+    [
+        "expected(mixture(0.5, sqrt(m), 0))",
+        "expected(if_then_else(uniform(0, 1) > 0.5, ln(m), 0))",
+        "probability((normal(0, 1) * sqrt(m) > 0) & (uniform(0, 1) > 0.5))",
+        "probability(mixture(0.5, normal(0, 1) * sqrt(m), 0) > 0)",
+    ],
+)
+def test_a_condition_that_does_not_guard_a_domain_does_not_hide_it(module_db, readout):
+    module_db.execute("RESET provsql.rv_mc_samples")
+    with module_db.raises("22023", "outside its domain"):
+        module_db.one(f"SELECT {readout} FROM normal(0, 1) m")
+
+
+def test_a_comparison_without_a_value_does_not_hold_as_evidence(module_db):
+    module_db.execute("RESET provsql.rv_mc_samples")
+    mean = module_db.one("SELECT expected(m, normal(0, 1) * sqrt(m) > 0) FROM normal(0, 1) m")
+    assert mean == pytest.approx(stats.halfnorm.mean(), abs=0.05)
+
+
+def test_a_guarded_domain_stays_exact(module_db):
+    module_db.execute("SET provsql.rv_mc_samples = 0")
+    assert module_db.row(
+        """SELECT expected(if_then_else(m > 0, ln(m), 0)), probability((m < 0) || (ln(m) > 0))
+           FROM normal(0, 1) m"""
+    ) == pytest.approx((-(np.euler_gamma + np.log(2)) / 4, 0.5 + norm.sf(1)))
+
+
+@pytest.mark.parametrize(
+    ("row", "offender"),
+    [
+        ("observe(uniform(0, uniform(0, 5.5, 't')), i)", r"uniform\(0, t\), 6\)"),
+        ("observe(binomial(binomial(5, beta(2, 2, 'p'), 'n'), 0.5), i)", r"0.5\), 6\)"),
+        ("beta(lognormal(0, 1, 'a'), 1) > i / 6.0", r"beta\(a, 1\), 1\)"),
+        ("observe(2 * poisson(gamma(1, 1, 'r')), 3 * i)", r"\), 3\)"),
+        ("observe(provsql.least(poisson(gamma(1, 1, 'r')), 5), i)", r"5\), 6\)"),
+    ],
+)
+def test_impossible_evidence_names_its_row(module_db, row, offender):
+    with module_db.raises("22000", f"impossible.*{offender}"):
+        module_db.one(f"SELECT log_evidence(and_agg({row})) FROM generate_series(1, 6) i")

@@ -1,6 +1,6 @@
 """Events in which a random parameter, or a function's argument, is outside its domain."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import product
 
 import numpy as np
@@ -33,14 +33,29 @@ def faults(roots: Sequence[Gate], frame: Frame) -> Iterator[tuple[Gate, Real]]:
             yield from ((gate, event) for event in _outside(gate.args[0], *ends, frame))
 
 
-def unguarded(roots: Sequence[Gate]) -> set[Gate]:
-    """The gates that have to have a value whichever way the conditions in the circuit go."""
+def exposure(roots: Sequence[Gate], faulty: Collection[Gate]) -> dict[Gate, Gate]:
+    """For each faulty gate under the roots, an event outside which its value is not needed.
 
-    def needed(gate: Gate) -> Sequence[Gate]:
-        op = gate.data.op if gate.op == "plate" else gate.op
-        return gate.args[:1] if op == "mixture" else () if op in ("times", "plus") else gate.args
-
-    return set(walk(roots, is_random, needed))
+    A condition guards its branches, and a factor or an alternative the others beside it, but only
+    if it always has a value itself.
+    """
+    tainted: dict[Gate, None] = {}
+    for gate in walk(roots, is_random):
+        if gate in faulty or any(arg in tainted for arg in gate.args):
+            tainted[gate] = None
+    ways = {root: [gates.ONE] for root in roots}
+    needed = {}
+    for gate in reversed(tainted):
+        needed[gate] = make("plus", *ways[gate])
+        guards = [gates.ONE] * len(gate.args)
+        if gate.op == "mixture" and gate.args[0] not in tainted:
+            guards[1:] = gate.args[0], make("not", gate.args[0])
+        elif gate.op in ("times", "plus"):
+            others = make(gate.op, *(arg for arg in gate.args if arg not in tainted))
+            guards = [others if gate.op == "times" else make("not", others)] * len(gate.args)
+        for arg, guard in zip(gate.args, guards, strict=True):
+            ways.setdefault(arg, []).append(make("times", needed[gate], guard))
+    return needed
 
 
 def _is_fractional_power(gate: Gate) -> bool:
