@@ -1,5 +1,6 @@
 """A question: some gates, rewritten so that they have their posterior law."""
 
+import gc
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -30,6 +31,7 @@ _posteriors: LRUCache[tuple[Gate, Settings, object], tuple[Posterior, int]] = LR
 )
 # Small closed forms, of which a GROUP BY makes thousands, must not push out what was costly.
 _cheap: dict[tuple[Gate, Settings, object], Posterior] = {}
+_uncollected_bytes = 0
 
 
 def posterior_of(evidence: Gate, settings: Settings) -> Posterior:
@@ -49,7 +51,10 @@ def posterior_of(evidence: Gate, settings: Settings) -> Posterior:
     else:
         posterior = Posterior(evidence, Request(settings))
     unsolved = [part.model.index.size for part in posterior.parts if not part.solved]
-    size = 2 * footprint(evidence) + 8 * settings.rv_mc_samples * sum(unsolved)
+    data_bytes = 2 * footprint(evidence)
+    size = data_bytes + 8 * settings.rv_mc_samples * sum(unsolved)
+    if unsolved:
+        _collect_cycles(data_bytes + 128 * sum(unsolved))
     if unsolved or size > _CHEAP_BYTES:
         _posteriors[key] = posterior, min(max(size, _LEAST_BYTES), CACHE_BYTES * 3 // 4)
     else:
@@ -57,6 +62,15 @@ def posterior_of(evidence: Gate, settings: Settings) -> Posterior:
             _cheap.clear()
         _cheap[key] = posterior
     return posterior
+
+
+def _collect_cycles(size: int) -> None:
+    """Dropped models are cycles of a few large arrays, and Python's collector counts only objects."""
+    global _uncollected_bytes
+    if _uncollected_bytes > CACHE_BYTES // 2:
+        _uncollected_bytes = 0
+        gc.collect()
+    _uncollected_bytes += size
 
 
 class Simulated(NamedTuple):

@@ -1,5 +1,6 @@
 """A backend's memory stops growing once its caches are full. The soak benchmark runs longer."""
 
+import pytest
 from backend import ROUND, wear, with_probes
 from bad_calls import prepare
 
@@ -15,6 +16,16 @@ def test_memory_is_flat_over_mixed_queries(db):
     later_blocks, later_bytes = db.row(HELD)
     assert later_blocks - blocks < ROUND * len(MEASURED)  # not one object for each query
     assert later_bytes - server_bytes < 200 * len(MEASURED)
+
+
+def test_large_models_that_leave_the_cache_are_freed(db):
+    groups = """SELECT expected(normal({0}, 1, 'm'),
+                  'times[100000](observe(normal(normal(normal({0},1)@m,1)@g*|1:100000,1)#y*|1:100000,3))')"""
+    with_probes(db).one(groups.format(0))
+    before = db.one("SELECT private_bytes()")
+    for mean in range(1, 40):
+        assert db.one(groups.format(mean)) == pytest.approx((mean + 150_000) / 50_001)
+    assert db.one("SELECT private_bytes()") - before < 300e6
 
 
 def test_aggregates_that_fail_do_not_outlive_their_transaction(db):
