@@ -27,8 +27,12 @@ COMMENT ON FUNCTION add_provenance IS 'Gives each row of a table, now and later,
 CREATE FUNCTION remove_provenance(tbl regclass) RETURNS void
   LANGUAGE plpgsql VOLATILE STRICT PARALLEL UNSAFE
   SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
+DECLARE
+  part regclass;
 BEGIN
-  EXECUTE format('DROP TRIGGER IF EXISTS provsql_repair_key ON %s', tbl);
+  FOR part IN SELECT tbl UNION SELECT relid FROM pg_partition_tree(tbl) LOOP
+    EXECUTE format('DROP TRIGGER IF EXISTS provsql_repair_key ON %s', part);
+  END LOOP;
   EXECUTE format('ALTER TABLE %s DROP IF EXISTS provsql', tbl);
 END $$;
 COMMENT ON FUNCTION remove_provenance IS 'Drops the column provsql. Stored results keep their probabilities.';
@@ -43,10 +47,15 @@ CREATE FUNCTION _repair_statement(tbl regclass, columns text, condition text) RE
 
 CREATE FUNCTION _repair_new_rows() RETURNS trigger
   LANGUAGE plpgsql VOLATILE PARALLEL UNSAFE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  -- The rows of one key may lie in several partitions.
+  whole regclass := coalesce((
+    SELECT relid FROM pg_partition_ancestors(TG_RELID) WITH ORDINALITY ancestor (relid, height)
+    JOIN pg_trigger ON tgrelid = relid AND tgname = TG_NAME ORDER BY height DESC LIMIT 1), TG_RELID);
 BEGIN
   -- Two writers of one key must not each make a block that lacks the other's row.
-  PERFORM pg_advisory_xact_lock('provsql.input'::regclass::integer, TG_RELID::integer);
-  EXECUTE provsql._repair_statement(TG_RELID, TG_ARGV[0], format(
+  PERFORM pg_advisory_xact_lock('provsql.input'::regclass::integer, whole::integer);
+  EXECUTE provsql._repair_statement(whole, TG_ARGV[0], format(
     'ROW(%1$s) IS NOT NULL IS FALSE OR (%1$s) IN (SELECT %1$s FROM new_rows)',
     coalesce(nullif(TG_ARGV[0], ''), 'true')));
   RETURN NULL;
@@ -58,12 +67,15 @@ DECLARE
   columns text := coalesce((
     SELECT string_agg(quote_ident((parse_ident(part[1]))[1]), ', ')
     FROM regexp_matches(key, '(?:"[^"]*"|[^,"])+', 'g') part), '');
+  member regclass;
 BEGIN
   PERFORM provsql.add_provenance(tbl);
   EXECUTE provsql._repair_statement(tbl, columns, 'true');
-  EXECUTE format(
-    'CREATE OR REPLACE TRIGGER provsql_repair_key AFTER INSERT ON %s REFERENCING NEW TABLE AS new_rows '
-    'FOR EACH STATEMENT EXECUTE FUNCTION provsql._repair_new_rows(%L)', tbl, columns);
+  FOR member IN SELECT tbl UNION SELECT relid FROM pg_partition_tree(tbl) LOOP
+    EXECUTE format(
+      'CREATE OR REPLACE TRIGGER provsql_repair_key AFTER INSERT ON %s REFERENCING NEW TABLE AS new_rows '
+      'FOR EACH STATEMENT EXECUTE FUNCTION provsql._repair_new_rows(%L)', member, columns);
+  END LOOP;
 END $$;
 COMMENT ON FUNCTION repair_key IS 'Makes rows that agree on these columns exclude each other.';
 
