@@ -8,7 +8,8 @@ import plpy
 from provsql_py.errors import LimitExceeded
 from provsql_py.lineage.rewriting import events
 from provsql_py.lineage.rewriting.queries import Rewritten
-from provsql_py.pg import spi
+from provsql_py.lineage.rewriting.tokens import quote
+from provsql_py.pg import lineage_hiding, spi
 
 _AGGREGATES = """
 SELECT pg_catalog.array_agg(proname::pg_catalog.text)
@@ -17,39 +18,26 @@ _TYPE = """
 SELECT pg_catalog.format(CASE nspname WHEN 'pg_catalog' THEN '%s.%s' ELSE '%I.%I' END, nspname, typname)
 FROM pg_catalog.pg_type t JOIN pg_catalog.pg_namespace n ON n.oid = typnamespace
 WHERE t.oid = (SELECT coalesce(nullif(typbasetype, 0), oid) FROM pg_catalog.pg_type WHERE oid = $1)"""
-_COMMENT = """
-SELECT pg_catalog.col_description(attrelid, attnum) FROM pg_catalog.pg_attribute
-WHERE attrelid = $1::pg_catalog.regclass AND attname = 'provsql'"""
-# A relation accounts for what it reads if create_view made it, or if it is a tracked table.
-_HIDDEN = """
-WITH RECURSIVE tracked (relation) AS NOT MATERIALIZED (
-  SELECT attrelid FROM pg_catalog.pg_attribute
-  WHERE attname = 'provsql'
-    AND atttypid IN ('pg_catalog.uuid'::pg_catalog.regtype, 'provsql.event'::pg_catalog.regtype)
-), used (relation, catalog, object) AS NOT MATERIALIZED (
-  SELECT ev_class, refclassid, refobjid
-  FROM pg_catalog.pg_rewrite r JOIN pg_catalog.pg_depend ON objid = r.oid
-  WHERE classid = 'pg_catalog.pg_rewrite'::pg_catalog.regclass AND ev_type = '1'
-), reached (relation) AS (
-  SELECT $1::pg_catalog.regclass::pg_catalog.oid
-  UNION
-  SELECT below FROM reached, LATERAL (
-    SELECT object FROM used
-    WHERE used.relation = reached.relation AND catalog = 'pg_catalog.pg_class'::pg_catalog.regclass
-    UNION ALL
-    SELECT inhrelid FROM pg_catalog.pg_inherits
-    WHERE inhparent = reached.relation
-      AND NOT EXISTS (SELECT FROM tracked WHERE tracked.relation = inhparent)
-  ) _ (below)
-)
-SELECT relation::pg_catalog.regclass::pg_catalog.text FROM reached
-WHERE relation <> $1::pg_catalog.regclass
-  AND EXISTS (SELECT FROM tracked WHERE tracked.relation = reached.relation OFFSET 0)
-  AND NOT EXISTS (
-    SELECT FROM used WHERE used.relation = $1::pg_catalog.regclass
-      AND catalog = 'pg_catalog.pg_proc'::pg_catalog.regclass
-      AND object = 'provsql._tracked'::pg_catalog.regproc)
-LIMIT 1"""
+_READOUTS = """
+SELECT pg_catalog.array_agg(DISTINCT proname::pg_catalog.text)
+FROM pg_catalog.pg_depend JOIN pg_catalog.pg_proc p ON p.oid = objid
+WHERE classid = 'pg_catalog.pg_proc'::pg_catalog.regclass
+  AND refclassid = 'pg_catalog.pg_type'::pg_catalog.regclass
+  AND refobjid = ANY ('{provsql.random_variable, provsql.event, provsql.random_variable[],
+                        provsql.event[]}'::pg_catalog.regtype[])"""
+_DRAWS = """
+SELECT pg_catalog.array_agg(DISTINCT proname::pg_catalog.text) || '{random,random_normal}'
+FROM pg_catalog.pg_proc
+WHERE provolatile = 'v' AND prorettype = 'provsql.random_variable'::pg_catalog.regtype"""
+_COLUMNS = """
+SELECT attname, pg_catalog.col_description(attrelid, attnum) AS comment,
+  atttypid = 'provsql.random_variable'::pg_catalog.regtype AND relkind <> 'v' AND EXISTS (
+    SELECT FROM pg_catalog.pg_attribute WHERE attrelid = c.oid AND attname = 'provsql'
+      AND atttypid = 'provsql.event'::pg_catalog.regtype) AS is_copied
+FROM pg_catalog.pg_attribute JOIN pg_catalog.pg_class c ON c.oid = attrelid
+WHERE attrelid = $1::pg_catalog.regclass AND attnum > 0"""
+# The comment on a stored column that is uncertain. It names the column's type in any one world.
+_UNCERTAIN = "An uncertain value of type "
 
 
 class _Catalog:
@@ -60,7 +48,15 @@ class _Catalog:
 
     @cached_property
     def aggregates(self) -> frozenset[str]:
-        return frozenset(spi.value(_AGGREGATES))
+        return frozenset([*spi.value(_AGGREGATES), "json_arrayagg", "json_objectagg"])
+
+    @cached_property
+    def readouts(self) -> frozenset[str]:
+        return frozenset(spi.value(_READOUTS))
+
+    @cached_property
+    def draws(self) -> frozenset[str]:
+        return frozenset(spi.value(_DRAWS))
 
     def describe(self, sql: str) -> list[tuple[str, str]]:
         result = spi.run_once(f"SELECT * FROM ({sql}) _described LIMIT 0")
@@ -73,11 +69,21 @@ class _Catalog:
             return False
         return True
 
-    def is_computed(self, relation: str) -> bool:
-        return bool(spi.value(_COMMENT, ("text",), relation) == "Computed by create_table.")
+    def uncertain_columns(self, relation: str) -> dict[str, str]:
+        """A copy of a rewritten query's rows has no comments, so any variable may be a count."""
+        rows = spi.run(_COLUMNS, ("text",), relation)
+        kinds = {f"{_UNCERTAIN}{kind}.": kind for kind in (*events.NUMBERS, events.BOOLEAN)}
+        return {
+            row["attname"]: kinds.get(row["comment"], events.INTEGERS[2])
+            for row in rows
+            if row["comment"] in kinds or row["is_copied"]
+        }
 
-    def hidden_table(self, relation: str) -> str | None:
-        return spi.value(_HIDDEN, ("text",), relation)
+    def hidden_table(self, relation: str, only: bool) -> str | None:
+        return lineage_hiding.behind_relation(relation, only)
+
+    def hiding_function(self, query: str) -> tuple[str, str] | None:
+        return lineage_hiding.behind_calls(query)
 
     def type_name(self, oid: int) -> str:
         if oid not in self._types:
@@ -97,8 +103,12 @@ def rewrite(sql: str, parameter_types: Sequence[str | None]) -> str:
     return _rewritten(sql, known).shown()
 
 
-def to_store(sql: str, kind: str) -> str:
-    return _rewritten(sql, stored=True).definition(kind == "view")
+def store(name: str, sql: str, kind: str) -> None:
+    query = _rewritten(sql, stored=True)
+    uncertain = query.uncertain_columns()
+    spi.run_once(f"CREATE {kind} {name} AS {query.definition(kind == 'VIEW')}")
+    for column, plain in uncertain.items():
+        spi.run_once(f"COMMENT ON COLUMN {name}.{quote(column)} IS '{_UNCERTAIN}{plain}.'")
 
 
 def to_run(sql: str) -> list[str]:

@@ -15,10 +15,10 @@ CREATE FUNCTION rewrite(sql text, parameter_types regtype[] DEFAULT '{}') RETURN
   CALLS lineage_rewriting.rewrite
   COMMENT 'Plain SQL that computes a query''s answers over uncertain rows, with their events.';
 
-CREATE FUNCTION _rewrite_to_store(sql text, kind text) RETURNS text
+CREATE FUNCTION _store_rewritten(name text, sql text, kind text) RETURNS void
   VOLATILE STRICT PARALLEL UNSAFE
-  CALLS lineage_rewriting.to_store
-  COMMENT 'The definition of a view or a table, ending in the column provsql.';
+  CALLS lineage_rewriting.store
+  COMMENT 'Makes a view or a table of a rewritten query, ending in the column provsql.';
 
 CREATE FUNCTION _rewrite_to_run(sql text) RETURNS text[]
   VOLATILE STRICT PARALLEL UNSAFE
@@ -52,19 +52,15 @@ COMMENT ON FUNCTION query IS 'Rewrites a query over uncertain rows, and runs it.
 CREATE FUNCTION create_view(name text, sql text) RETURNS void
   LANGUAGE plpgsql VOLATILE STRICT PARALLEL UNSAFE AS $$
 BEGIN
-  EXECUTE pg_catalog.format(
-    'CREATE VIEW %s AS %s', provsql._quote_name(name), provsql._rewrite_to_store(sql, 'view'));
+  PERFORM provsql._store_rewritten(provsql._quote_name(name), sql, 'VIEW');
 END $$;
 COMMENT ON FUNCTION create_view IS 'Makes a view of a rewritten query, which is tracked in turn.';
 
 CREATE FUNCTION create_table(name text, sql text) RETURNS void
   LANGUAGE plpgsql VOLATILE STRICT PARALLEL UNSAFE AS $$
 BEGIN
-  EXECUTE pg_catalog.format(
-    'CREATE TABLE %s AS %s', provsql._quote_name(name), provsql._rewrite_to_store(sql, 'table'));
+  PERFORM provsql._store_rewritten(provsql._quote_name(name), sql, 'TABLE');
   PERFORM provsql.add_provenance(provsql._quote_name(name)::pg_catalog.regclass);
-  EXECUTE pg_catalog.format(
-    'COMMENT ON COLUMN %s.provsql IS %L', provsql._quote_name(name), 'Computed by create_table.');
 END $$;
 COMMENT ON FUNCTION create_table IS 'Stores the answers of a rewritten query in a table, which is tracked in turn.';
 
@@ -107,6 +103,14 @@ CREATE FUNCTION _is(comparison event, truth boolean) RETURNS text
                        WHEN comparison::text = 'zero()' THEN 'one()'
                        ELSE 'not(' || comparison::text || ')' END, 'zero()');
 
+-- One event for a condition that is true, false or else unknown. Only a comparison can be unknown,
+-- and `union` makes one that is unknown false.
+CREATE FUNCTION _verdict(holds text, fails text) RETURNS text
+  LANGUAGE sql IMMUTABLE PARALLEL SAFE
+  RETURN CASE WHEN holds = _absent(fails) OR fails = 'not(' || holds || ')' THEN holds
+              WHEN fails = _absent(holds) THEN 'union(' || holds || ')'
+              ELSE 'eq(when(union(' || holds || ',' || fails || '),mixture(' || holds || ',1,0)),1)' END;
+
 -- These two are functions so that a constructor in x is called once.
 CREATE FUNCTION _between(x random_variable, low random_variable, high random_variable, truth boolean)
   RETURNS text LANGUAGE sql IMMUTABLE PARALLEL UNSAFE
@@ -123,10 +127,13 @@ CREATE FUNCTION _nullable(x random_variable) RETURNS text
   LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN coalesce(x::text, 'when(zero(),0)');
 
 -- The event that x is not NULL. Only `when` makes that uncertain, and a token may hide one.
+-- Where x has a distribution in it, a comparison keeps the event from passing for a density.
 CREATE FUNCTION _defined(x random_variable) RETURNS text
   LANGUAGE sql IMMUTABLE PARALLEL SAFE
   RETURN CASE WHEN x IS NULL THEN 'zero()'
-              WHEN x::text ~ 'when\(|-[0-9a-f]{4}-' THEN 'defined(' || x::text || ')' ELSE 'one()' END;
+              WHEN x::text !~ 'when\(|-[0-9a-f]{4}-' THEN 'one()'
+              WHEN x::text ~ '[^(]\)#' THEN 'gt(count_of(' || x::text || '),0)'
+              ELSE 'defined(' || x::text || ')' END;
 
 CREATE FUNCTION _coalesce(x random_variable, y random_variable) RETURNS random_variable
   LANGUAGE sql IMMUTABLE PARALLEL SAFE

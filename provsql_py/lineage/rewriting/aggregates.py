@@ -3,11 +3,22 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from provsql_py.lineage.rewriting import conditions, events
-from provsql_py.lineage.rewriting.events import EVENT, INTEGERS, TOKEN, VARIABLE, Factor, cast, gate
+from provsql_py.lineage.rewriting import conditions, events, values
+from provsql_py.lineage.rewriting.events import (
+    EVENT,
+    INTEGERS,
+    NUMBERS,
+    TOKEN,
+    VARIABLE,
+    Factor,
+    cast,
+    gate,
+)
+from provsql_py.lineage.rewriting.scopes import Scope
 from provsql_py.lineage.rewriting.syntax import is_query
 from provsql_py.lineage.rewriting.tokens import (
     Pieces,
+    ends,
     find,
     refusal,
     spell,
@@ -19,7 +30,6 @@ from provsql_py.lineage.rewriting.tokens import (
 if TYPE_CHECKING:
     from provsql_py.lineage.rewriting.expressions import Context
 
-NUMBERS = (*INTEGERS, "pg_catalog.numeric", "pg_catalog.float4", "pg_catalog.float8", VARIABLE)
 _SUPPORTED = ("count", "sum", "avg", "min", "max")
 
 
@@ -65,6 +75,17 @@ def mentions_provenance(pieces: Pieces) -> bool:
     return any(call.name == "provenance" for call in calls(pieces))
 
 
+def draw_in(pieces: Pieces, scope: Scope) -> str | None:
+    """A function called at any depth that gives another number or variable each time."""
+    for place, piece in enumerate(pieces):
+        is_draw = piece.name in scope.statement.catalog.draws and starts(pieces[place + 1 :], "(")
+        if is_draw and not ends(pieces[:place], "tablesample"):
+            return piece.name
+        if inner := draw_in(piece.inside, scope):
+            return inner
+    return None
+
+
 def is_aggregate(call: Call, context: "Context") -> bool:
     """Whether a call works on a group of rows. Two of SQL's share their names with readouts."""
     names = context.scope.statement.catalog.aggregates
@@ -108,7 +129,12 @@ def rewrite(call: Call, context: "Context") -> str:
     """One that mentions `provenance()` has seen to the uncertainty itself, and stays as it is."""
     if context.grouping is None:
         raise refusal(f"the aggregate {call.name} outside a select list, HAVING or ORDER BY")
-    rows = context.grouping.rows
+    rows, source, outer = context.grouping
+    if outer.has_outer_rows and words(call.arguments) not in (["*"], []):
+        arguments = f"ROW({rows.listed(_argument(call))})"
+        counted = f"SELECT pg_catalog.count({arguments}) {source}"
+        if rows.scope.accepts(f"SELECT {arguments}") and not outer.accepts(counted):
+            raise refusal(f"the aggregate {call.name} of an outer query's columns, in a subquery,")
     factors, condition = list(rows.factors), ""
     if call.condition:
         test = conditions.truth(call.condition, rows)
@@ -117,13 +143,27 @@ def rewrite(call: Call, context: "Context") -> str:
     if factors and call.name == "and_agg":
         raise observing()
     if mentions_provenance(call.arguments) or not (factors or _skips_uncertain_nulls(call, rows)):
+        if not (call.name == "array_agg" and context.in_readout):
+            values.function_call(call, rows)
         return ordinary(call, context)
     if call.name not in (*_SUPPORTED, "or_agg"):
         raise refusal(f"the aggregate {call.name}", f"These are: {', '.join(_SUPPORTED)}, or_agg.")
     context.scope.statement.has_aggregates = True
     context.uncertain_aggregates.append(call)
     kind = EVENT if call.name == "or_agg" else VARIABLE
-    return standing_in(cast(_uncertain(call, rows, factors, condition), kind), cast("NULL", kind))
+    sql = cast(_uncertain(call, rows, factors, condition), kind)
+    return standing_in(sql, cast("NULL", kind), cast("NULL", _plain_type(call, rows)))
+
+
+def _plain_type(call: Call, rows: "Context") -> str:
+    """The aggregate's type in any one world."""
+    if call.name in ("count", "or_agg"):
+        return INTEGERS[2] if call.name == "count" else EVENT
+    argument = rows.value(_argument(call))
+    kind = rows.scope.uncertain_type(argument) or rows.scope.types(argument)[0]
+    if kind not in INTEGERS or call.name in ("min", "max"):
+        return kind
+    return INTEGERS[2] if call.name == "sum" and kind != INTEGERS[2] else "pg_catalog.numeric"
 
 
 def _skips_uncertain_nulls(call: Call, rows: "Context") -> bool:
@@ -136,7 +176,8 @@ def _skips_uncertain_nulls(call: Call, rows: "Context") -> bool:
 
 def _argument(call: Call) -> Pieces:
     start = find(call.arguments[:1], "distinct", "all") is not None
-    return call.arguments[start : find(call.arguments, "order")]
+    argument = call.arguments[start : find(call.arguments, "order")]
+    return argument[:-2] if ends(argument, ".", "*") else argument
 
 
 def _uncertain(call: Call, rows: "Context", factors: Sequence[Factor], condition: str) -> str:
@@ -145,7 +186,7 @@ def _uncertain(call: Call, rows: "Context", factors: Sequence[Factor], condition
     distinct = starts(call.arguments, "distinct")
     pieces = _argument(call)
     argument = f"({rows.value(pieces)})"
-    (kind,) = rows.scope.types(argument)
+    kind = rows.scope.types(argument)[0]
     present = f"pg_catalog.num_nonnulls({argument}) OPERATOR(pg_catalog.=) 1"
     condition = f"{condition} AND {present}" if condition else present
     if call.name == "or_agg":
@@ -163,14 +204,16 @@ def _uncertain(call: Call, rows: "Context", factors: Sequence[Factor], condition
 
     if not distinct:
         return fold(events.all_of(factors), argument, condition)
-    values, texts = (
-        f"pg_catalog.unnest(pg_catalog.array_agg({sql}) FILTER (WHERE {condition}))"
-        for sql in (argument, events.all_of(factors))
+    # Only a row keeps an array or another row whole through array_agg and unnest.
+    value, event = f"ROW({argument})" if kind not in NUMBERS else argument, events.all_of(factors)
+    listed = ", ".join(
+        f"pg_catalog.unnest(pg_catalog.array_agg({sql}) FILTER (WHERE {condition} AND {event} IS NOT NULL))"
+        for sql in (value, event)
     )
     return (
         f"(SELECT {fold('_distinct.event', '_distinct.value')} FROM ("
         f"SELECT _row.value, {events.gather('union', '_row.event')} "
-        f"FROM ROWS FROM ({values}, {texts}) _row (value, event) GROUP BY 1"
+        f"FROM (SELECT {listed}) _row (value, event) GROUP BY 1"
         ") _distinct (value, event))"
     )
 

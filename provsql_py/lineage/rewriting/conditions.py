@@ -156,16 +156,18 @@ def _is_test(pieces: Pieces, context: "Context") -> Truth | None:
         return None
     if test == "null" and find(operand, *LOGIC, *COMPARISONS) is None:
         sql = context.value(operand)
-        if not (context.scope.statement.has_aggregates and context.scope.is_random(sql)):
+        if context.scope.statement.has_aggregates and context.scope.is_random(sql):
+            defined = f"provsql._defined({sql})"
+            return Truth(absent(defined), defined).negated(negated)
+        if context.scope.uncertain_type(sql) != events.BOOLEAN:
             return Truth(f"({sql} {spell(pieces[-2 - negated :])})")
-        event = absent(f"provsql._defined({sql})")
-    elif not (tested := truth(operand, context)).false:
+    if not (tested := truth(operand, context)).false:
         return Truth(f"({tested.sql} {spell(pieces[-2 - negated :])})")
-    elif test in ("true", "false"):
+    if test in ("true", "false"):
         event = tested[test == "false"]
-    else:
-        event = absent(f"provsql._either({tested.sql}, {tested.false})")
-    return Truth(event, absent(event)).negated(negated)
+        return Truth(event, absent(event)).negated(negated)
+    known = f"provsql._either({tested.sql}, {tested.false})"
+    return Truth(absent(known), known).negated(negated)
 
 
 def _left_of(pieces: Pieces, place: int) -> tuple[Pieces, bool]:

@@ -1,12 +1,20 @@
 """Expressions, copied piece by piece except where uncertainty changes what they mean."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from provsql_py.lineage.rewriting import aggregates, conditions, events
+from provsql_py.lineage.rewriting import aggregates, conditions, events, values
 from provsql_py.lineage.rewriting.aggregates import Call
-from provsql_py.lineage.rewriting.events import EVENT, VARIABLE, Factor, cast
+from provsql_py.lineage.rewriting.events import (
+    BOOLEAN,
+    EVENT,
+    NUMBERS,
+    REAL,
+    VARIABLE,
+    Factor,
+    cast,
+)
 from provsql_py.lineage.rewriting.lookups import Lookups
 from provsql_py.lineage.rewriting.scopes import Relation, Scope
 from provsql_py.lineage.rewriting.syntax import is_query
@@ -19,6 +27,7 @@ from provsql_py.lineage.rewriting.tokens import (
     refusal,
     spell,
     split,
+    standing_in,
     starts,
     words,
 )
@@ -47,8 +56,8 @@ class Context:
     factors: Sequence[Factor] = ()
     grouping: Grouping | None = None
     uncertain_aggregates: list[Call] = field(default_factory=list)
-    as_written: bool = False  # aggregates keep their own types
     lookups: Lookups | None = None
+    in_readout: bool = False  # among the arguments of a function of events or random variables
 
     def subquery(self, pieces: Pieces) -> Relation:
         """A subquery, which may refer to this query's columns."""
@@ -58,8 +67,17 @@ class Context:
         """An expression. An uncertain condition becomes the event that it is true."""
         if find(pieces, *conditions.LOGIC) is None:
             return self.walk(pieces)
-        found = conditions.truth(pieces, self)
-        return cast(found.sql, EVENT) if found.false else found.sql
+        return self._as_value(pieces)
+
+    def _as_value(self, pieces: Pieces) -> str:
+        """A condition that SQL may go on to test also carries the event that it is false."""
+        event, false = conditions.truth(pieces, self)
+        if not false:
+            return event
+        if not (self.in_readout or aggregates.draw_in(pieces, self.scope)):
+            event = f"provsql._verdict({event}, {false})"
+        sql = cast(event, EVENT)
+        return standing_in(sql, sql, cast("NULL", BOOLEAN))
 
     def copy(self, pieces: Pieces) -> str:
         """The pieces as they are, with what is inside their brackets rewritten."""
@@ -68,25 +86,31 @@ class Context:
 
     def walk(self, pieces: Pieces) -> str:
         """Operands and the operators between them."""
-        parts: list[str] = []
-        place, seen = 0, len(self.uncertain_aggregates)
+        parts = self.parts(pieces)
+        values.check_operators(parts, self.scope, self.in_readout)
+        return "".join(part.sql for part in parts).lstrip()
+
+    def parts(self, pieces: Pieces) -> list[values.Part]:
+        """Each operand, operator and keyword, rewritten."""
+        parts: list[values.Part] = []
+        place = 0
         while place < len(pieces):
-            if parts and (length := self._needless_cast(pieces[place : place + 4], parts[-1])):
-                place += length
-                continue
-            sql, length = self._operand(pieces, place)
-            joins = parts and "." in words(pieces[place - 1 : place + 1])
-            parts.append((parts.pop() if joins else "") + pieces[place].gap + sql)
+            last = parts[-1].sql if parts else ""
+            if last and (length := self._needless_cast(pieces[place : place + 4], last)):
+                parts[-1] = values.Part(parts[-1].pieces, self._as_real(last))
+            else:
+                sql, length = self._operand(pieces, place)
+                joins = parts and "." in words(pieces[place - 1 : place + 1])
+                first = parts.pop() if joins else values.Part((), "")
+                spanned = [*first.pieces, *pieces[place : place + length]]
+                parts.append(values.Part(spanned, first.sql + pieces[place].gap + sql))
             place += length
-        if len(self.uncertain_aggregates) > seen:
-            self._refuse_integer_division(pieces)
-        return "".join(parts).lstrip()
+        return parts
 
     def _operand(self, pieces: Pieces, place: int) -> tuple[str, int]:
         piece = pieces[place]
         if starts(pair := pieces[place : place + 2], "exists", "("):
-            found = conditions.truth(pair, self)
-            return cast(found.sql, EVENT) if found.false else found.sql, 2
+            return self._as_value(pair), 2
         if call := aggregates.call_at(pieces, place):
             return self._call(call), len(call.pieces)
         return self._bracketed(piece), 1
@@ -135,19 +159,37 @@ class Context:
         ):
             raise aggregates.observing()
         if aggregates.is_aggregate(call, self):
-            return (aggregates.ordinary if self.as_written else aggregates.rewrite)(call, self)
+            return aggregates.rewrite(call, self)
         keyword = call.pieces[0].word
         if keyword == "cast" and (place := find(call.arguments, "as")):
             operand, target = self.value(call.arguments[:place]), call.arguments[place + 1 :]
-            needless = self._needless_cast([Piece("::", "::"), *target], operand)
-            return f"({operand})" if needless else cast(operand, spell(target))
+            if self._needless_cast([Piece("::", "::"), *target], operand):
+                return self._as_real(f"({operand})")
+            values.check_cast([values.Part(call.arguments[:place], operand)], target, self.scope)
+            return cast(operand, spell(target))
         if keyword not in ("greatest", "least", "coalesce", "nullif"):
-            return self.copy(call.pieces)
+            return values.function_call(call, self)
         arguments = [self.value(part) for part in split(call.arguments)]
         may_be_null = self.scope.statement.has_aggregates
+        written = f"{keyword}({', '.join(arguments)})"
         if (may_be_null or keyword in ("greatest", "least")) and self.scope.is_random(*arguments):
-            return _of_variables(keyword, [cast(sql, VARIABLE) for sql in arguments])
-        return f"{keyword}({', '.join(arguments)})"
+            if keyword == "nullif":
+                return self._nullif(call, arguments)
+            sql = _of_variables(keyword, [cast(sql, VARIABLE) for sql in arguments])
+            return standing_in(sql, sql, written) if self.scope.uncertain_type(written) else sql
+        if self.scope.uncertain_type(*arguments):
+            raise refusal(f"{keyword.upper()} of an uncertain condition", "Use IS [NOT] TRUE.")
+        return written
+
+    def _nullif(self, call: Call, arguments: Sequence[str]) -> str:
+        if draw := aggregates.draw_in(call.arguments, self.scope):
+            raise refusal(f"NULLIF of a call of {draw}", "Call it in a subquery.")
+        equal = conditions.truth([Piece(" = ".join(f"({sql})" for sql in arguments))], self)
+        return self._uncertain_case([equal.sql], ["NULL", arguments[0]])
+
+    def _as_real(self, operand: str) -> str:
+        is_uncertain = self.scope.uncertain_type(operand)
+        return standing_in(operand, operand, cast(operand, REAL)) if is_uncertain else operand
 
     def _needless_cast(self, pieces: Pieces, operand: str) -> int:
         """The length of a cast of an aggregate to a real type, which it has already."""
@@ -157,22 +199,6 @@ class Context:
             return 0
         return (2 + starts(pieces[2:], "precision")) * self.scope.is_random(operand)
 
-    def _refuse_integer_division(self, pieces: Pieces) -> None:
-        """Random variables divide as real numbers, where the original would have truncated."""
-        start = 0
-        for place, piece in enumerate(pieces):
-            if piece.word in ("+", "-", *conditions.COMPARISONS):
-                start = start if words(pieces[place - 1 : place]) in (["*"], ["/"]) else place + 1
-            elif piece.word == "/":
-                rest = find(pieces[place + 2 :], "+", "-", "*", "/", *conditions.COMPARISONS)
-                quotient = pieces[start : None if rest is None else place + 2 + rest]
-                names = [call.pieces for call in aggregates.calls(quotient)]
-                if not any(call.pieces in names for call in self.uncertain_aggregates):
-                    continue
-                original = replace(self, as_written=True).walk(quotient)
-                if self.scope.types(original)[0] in events.INTEGERS:
-                    raise refusal("integer division of an aggregate", "Cast one side to float8.")
-
     def _case(self, pieces: Pieces) -> str:
         body, *otherwise = split(pieces, "else") or [()]
         subject = body[: find(body, "when")]
@@ -181,7 +207,7 @@ class Context:
             raise BadSyntax("syntax error in CASE")
         results = [self.value(result) for result in (*(arm[1] for arm in arms), *otherwise)]
         head = self.value(subject)
-        if subject and not self.scope.is_random(head):
+        if subject and not self.scope.is_random(head, *(self.value(test) for test, _ in arms)):
             tests = [conditions.Truth(self.value(test)) for test, _ in arms]
         else:
             equals = [Piece(f"({head}) =")] if subject else []
@@ -194,20 +220,18 @@ class Context:
 
     def _uncertain_case(self, tests: Sequence[str], results: Sequence[str]) -> str:
         kinds = set(self.scope.types(*(sql for sql in results if sql.lower() != "null"), "0"))
-        if not kinds.issubset(aggregates.NUMBERS):
+        if not kinds.issubset(NUMBERS):
             raise refusal("a CASE with an uncertain condition whose results are not numbers")
         texts = [f"provsql._nullable({cast(sql, VARIABLE)})" for sql in (*results, "NULL")]
         chosen = texts[len(tests)]
         for test, text in reversed(list(zip(tests, texts, strict=False))):
             chosen = events.gate("mixture", test, text, chosen)
-        if len(results) == len(tests) or "null" in map(str.lower, results):
-            self.scope.statement.has_aggregates = True
-        return cast(chosen, VARIABLE)
+        self.scope.statement.has_aggregates = True
+        sql = cast(chosen, VARIABLE)
+        return standing_in(sql, sql, f"COALESCE({', '.join(results)})")
 
 
 def _of_variables(keyword: str, arguments: list[str]) -> str:
-    if keyword == "nullif":
-        raise refusal("NULLIF on a random variable", "Use CASE.")
     if keyword != "coalesce":
         return f"provsql.{keyword}({', '.join(arguments)})"
     sql = arguments.pop()

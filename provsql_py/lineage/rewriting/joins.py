@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from provsql_py.lineage.rewriting import conditions, events
+from provsql_py.lineage.rewriting import aggregates, conditions, events
 from provsql_py.lineage.rewriting.events import Factor
 from provsql_py.lineage.rewriting.expressions import Context
 from provsql_py.lineage.rewriting.lookups import Lookups
@@ -14,6 +14,7 @@ from provsql_py.lineage.rewriting.tokens import (
     refusal,
     spell,
     split,
+    to_run,
 )
 
 
@@ -45,7 +46,7 @@ def join(node: Join, left: Source, right: Source, scope: Scope, beside: Scope) -
         others = {column.name for column in right.columns}
         shared = [column.name for column in left.columns if column.name in others]
     both = product(left, right)
-    columns = [Column(name, _merged(name, node.kind, left, right)) for name in shared]
+    columns = [Column(name, _merged(name, node.kind, left, right, beside)) for name in shared]
     both = replace(both, columns=columns + [c for c in both.columns if c.name not in shared])
     equal = " AND ".join(f"{_column(name, left)} = {_column(name, right)}" for name in shared)
     parts = conditions.conjuncts(node.on or read(equal))
@@ -85,6 +86,11 @@ def join(node: Join, left: Source, right: Source, scope: Scope, beside: Scope) -
     ):
         if not pad:
             continue
+        if draw := aggregates.draw_in([*node.on, *read(to_run(other.sql))], scope):
+            raise refusal(
+                f"a call of {draw} in the condition or the optional side of an outer join",
+                "Its matched and padded rows would each call it anew. Call it in a WITH query.",
+            )
         partner = None
         if not (uncertain or scope.has_outer_rows) and scope.accepts(f"SELECT FROM {both.sql}"):
             pairs, rest = lookups.correlation(parts, other.sql)
@@ -103,6 +109,13 @@ def _column(name: str, source: Source) -> str:
     return next((column.sql for column in source.columns if column.name == name), quote(name))
 
 
-def _merged(name: str, kind: str, left: Source, right: Source) -> str:
+def _merged(name: str, kind: str, left: Source, right: Source, scope: Scope) -> str:
+    """A column of USING, which has the type that is common to both sides."""
     sides = [_column(name, left), _column(name, right)]
-    return f"COALESCE({', '.join(sides)})" if kind == "full" else sides[kind == "right"]
+    either, kept = f"COALESCE({', '.join(sides)})", sides[kind == "right"]
+    if kind == "full":
+        return either
+    common, own = scope.within(product(left, right).sql).types(either, kept)
+    if common == own:
+        return kept
+    return sides[1] if kind == "inner" else events.cast(kept, common)

@@ -10,7 +10,7 @@ from provsql_py.lineage.rewriting.definitions import define
 from provsql_py.lineage.rewriting.expressions import Context
 from provsql_py.lineage.rewriting.scopes import Catalog, Relation, Scope, Statement
 from provsql_py.lineage.rewriting.syntax import Query, Select, SetOperation, Values
-from provsql_py.lineage.rewriting.tokens import Pieces, find, read, refusal, to_run
+from provsql_py.lineage.rewriting.tokens import Pieces, find, read, refusal, spell, to_run
 
 
 class Rewritten:
@@ -20,14 +20,28 @@ class Rewritten:
         self, sql: str, catalog: Catalog, parameter_types: Sequence[str] = (), stored: bool = False
     ) -> None:
         self._scope = Scope(Statement(catalog, _subquery))
-        node = syntax.query(read(sql, parameter_types))
+        pieces = read(sql, parameter_types)
+        node = syntax.query(pieces)
         self._relation = _query(node, self._scope, stored)
+        if hiding := catalog.hiding_function(to_run(spell(pieces))):
+            raise refusal(
+                "the function {}, which reads the tracked table {},".format(*hiding),
+                "It would find every row present. Write its query in this one.",
+            )
         self._columns = self._scope.describe(self._relation.sql())
 
     @property
     def needs_event(self) -> bool:
         """Whether the rows are uncertain, and nothing in the select list tells how uncertain."""
         return bool(self._relation.factors) and not self._relation.accounted
+
+    def uncertain_columns(self) -> dict[str, str]:
+        """The outputs that are uncertain values, each with its type in the original query."""
+        kinds = zip(self._columns, self._scope.plain_types(self._relation.sql()), strict=True)
+        may_be_null = [events.VARIABLE] * self._scope.statement.has_aggregates
+        return {
+            name: plain or kind for (name, kind), plain in kinds if plain or kind in may_be_null
+        }
 
     def plain(self) -> str:
         """The query with the columns that the user asked for."""

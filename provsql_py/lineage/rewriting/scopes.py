@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 from provsql_py.lineage.rewriting import events
 from provsql_py.lineage.rewriting.events import Factor
-from provsql_py.lineage.rewriting.tokens import Pieces, to_describe
+from provsql_py.lineage.rewriting.tokens import Pieces, to_describe, to_plain
 
 
 class Catalog(Protocol):
@@ -17,16 +17,27 @@ class Catalog(Protocol):
     def aggregates(self) -> frozenset[str]:
         """The names of all aggregates."""
 
+    @property
+    def draws(self) -> frozenset[str]:
+        """The names of the functions that give another number or variable at each call."""
+
+    @property
+    def readouts(self) -> frozenset[str]:
+        """The names of the functions that are declared with a random variable or an event."""
+
     def describe(self, sql: str) -> list[tuple[str, str]]:
         """The name and the qualified type of each column of a query, which is not run."""
 
     def is_valid(self, sql: str) -> bool:
         """Whether PostgreSQL accepts a query."""
 
-    def is_computed(self, relation: str) -> bool:
-        """Whether `create_table` made a table."""
+    def uncertain_columns(self, relation: str) -> dict[str, str]:
+        """The uncertain values in a stored answer, each with its type in any one world."""
 
-    def hidden_table(self, relation: str) -> str | None:
+    def hiding_function(self, query: str) -> tuple[str, str] | None:
+        """A function that a query calls, and a tracked table that it reads."""
+
+    def hidden_table(self, relation: str, only: bool) -> str | None:
         """A tracked table that this one reads without accounting for its rows."""
 
 
@@ -90,11 +101,12 @@ class Statement:
         self.catalog = catalog
         self.subquery = subquery
         self.has_aggregates = False
-        self._numbers = count(1)
+        self.widened: set[str] = set()  # the aliases of subqueries that gained columns for events
+        self.numbers = count(1)
 
     def fresh(self, role: str) -> str:
         """A name that the query does not use."""
-        return f"_{role}_{next(self._numbers)}"
+        return f"_{role}_{next(self.numbers)}"
 
 
 @dataclass(frozen=True)
@@ -138,6 +150,32 @@ class Scope:
     def is_random(self, *expressions: str) -> bool:
         """Whether any expression is a random variable."""
         return events.VARIABLE in self.types(*expressions)
+
+    def plain_types(self, sql: str) -> list[str | None]:
+        """For each column that is uncertain, its type in the original query. None for the others.
+
+        Where PostgreSQL cannot tell, a number is taken to be an integer, which refuses the most.
+        """
+        whole, catalog = self.before + sql + self.after, self.statement.catalog
+        kinds = [kind for _, kind in self.describe(sql)]
+        assumed = {events.VARIABLE: events.INTEGERS[1], events.EVENT: events.BOOLEAN}
+        if not (self.may_be_uncertain(sql) and assumed.keys() & kinds):
+            return [None] * len(kinds)
+        if not catalog.is_valid(to_plain(whole)):
+            return [assumed.get(kind) for kind in kinds]
+        pairs = zip(kinds, catalog.describe(to_plain(whole)), strict=True)
+        return [plain if kind in assumed and plain != kind else None for kind, (_, plain) in pairs]
+
+    def may_be_uncertain(self, sql: str = "") -> bool:
+        """Whether some SQL, or what it can refer to, has an uncertain value."""
+        return to_plain(self.before + sql) != to_describe(self.before + sql)
+
+    def uncertain_type(self, *expressions: str) -> str | None:
+        """The type, in the original query, of the first expression that is uncertain."""
+        sql = f"SELECT {', '.join(expressions)}"
+        return (
+            next(filter(None, self.plain_types(sql)), None) if self.may_be_uncertain(sql) else None
+        )
 
     def _nested(self, opening: str) -> "Scope":
         return replace(self, before=self.before + opening, after=") _asked" + self.after)

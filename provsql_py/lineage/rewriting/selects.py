@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from provsql_py.lineage.rewriting import aggregates, conditions, events, sources
+from provsql_py.lineage.rewriting import aggregates, conditions, events, sources, values
 from provsql_py.lineage.rewriting.aggregates import mentions_provenance
 from provsql_py.lineage.rewriting.events import EVENT, VARIABLE, Factor
 from provsql_py.lineage.rewriting.expressions import Context, Grouping
 from provsql_py.lineage.rewriting.scopes import Relation, Scope, Source
-from provsql_py.lineage.rewriting.syntax import Item, Select
+from provsql_py.lineage.rewriting.syntax import Item, Select, is_query
 from provsql_py.lineage.rewriting.tokens import (
     BadSyntax,
     Piece,
@@ -39,12 +39,11 @@ def select(node: Select, source: Source, order: Pieces, scope: Scope, nested: bo
     written = [piece for item in items for piece in item.expression] + [*node.having, *order]
     has_aggregates = aggregates.has_aggregate(written, rows)
     is_grouped = bool(has_aggregates or node.group or node.having)
-    keys = [] if words(node.group) == ["("] and not node.group[0].inside else split(node.group)
     if is_grouped:
         rest += _clause("GROUP BY", rows.listed(node.group))
         merged = []
-        if keys and (source.factors or scope.statement.has_aggregates):
-            _check_keys("GROUP BY", [_key(key, items, source) for key in keys], rows)
+        keys = _group_keys(split(node.group), items, source)
+        _check_keys("GROUP BY", keys, rows)
         if keys and source.factors:
             merged = [_merged(source.factors, nested, has_aggregates)]
         context, having = _having(node.having, replace(context, factors=merged))
@@ -66,9 +65,14 @@ def select(node: Select, source: Source, order: Pieces, scope: Scope, nested: bo
     accounted = any(mentions_provenance(item.expression) for item in items) or (
         is_grouped and is_plain and bool(context.uncertain_aggregates)
     )
-    if node.distinct and scope.statement.has_aggregates:
-        _check_keys("DISTINCT", [item.expression for item in items], context)
-    rest += _clause("WINDOW", context.copy(node.window)) + _order(order, items, context)
+    if node.distinct:
+        on = [_referred(key, items) for key in split(node.distinct[-1].inside)]
+        _check_keys("DISTINCT", on or [item.expression for item in items], context)
+    for definition in node.window:
+        values.check_order("a window", definition.inside, context)
+    rest += _clause("WINDOW", context.copy(node.window)) + _order(
+        order, items, "".join(outputs), context
+    )
     opening = f"SELECT {context.copy(node.distinct)}".rstrip()
     return Relation(outputs, rest.lstrip(), context.factors, accounted, opening)
 
@@ -97,9 +101,29 @@ def _output(item: Item, context: Context) -> str:
     is_call = call and len(call.pieces) == len(item.expression) and call.name != "cast"
     if call and is_call and context.factors and call.name in ("observe", "observe_all"):
         raise aggregates.observing()
-    if call and is_call and not label and not sql.lower().startswith(call.name):
-        label = f"AS {quote(call.name)}"
+    if not label and (name := _rewritten_call(item.expression, context)):
+        label = f"AS {quote(name)}"
     return f"{sql} {label}".rstrip()
+
+
+def _rewritten_call(pieces: Pieces, context: Context) -> str | None:
+    """The name of a call that may be spelled otherwise now, under any brackets and casts."""
+    cast = find(pieces, "::")
+    if cast and all(p.name or p.word in ("::", ".", "(", "[") for p in pieces[cast:]):
+        pieces = pieces[:cast] if find(pieces, *conditions.LOGIC) is None else pieces
+    if words(pieces) == ["cast", "("]:
+        return _rewritten_call(pieces[1].inside[: find(pieces[1].inside, "as")], context)
+    if words(pieces) == ["("] and not is_query(pieces[0].inside):
+        return _rewritten_call(pieces[0].inside, context)
+    if words(pieces) == ["exists", "("]:
+        return "exists"
+    call = aggregates.call_at(pieces, 0) if pieces else None
+    if not call or len(call.pieces) < len(pieces):
+        return None
+    is_special = call.name in ("provenance", "greatest", "least", "coalesce", "nullif")
+    return (
+        call.name if is_special or call.name in context.scope.statement.catalog.aggregates else None
+    )
 
 
 def _referred(key: Pieces, items: Sequence[Item]) -> Pieces:
@@ -115,12 +139,20 @@ def _referred(key: Pieces, items: Sequence[Item]) -> Pieces:
     return key
 
 
-def _key(key: Pieces, items: Sequence[Item], source: Source) -> Pieces:
-    if starts(key, "rollup", "(") or starts(key, "cube", "(") or starts(key, "grouping", "sets"):
-        raise refusal("GROUP BY with ROLLUP, CUBE or GROUPING SETS")
-    key = key[starts(key, "all") or starts(key, "distinct") :]
-    is_column = len(key) == 1 and any(key[0].name == column.name for column in source.columns)
-    return key if is_column else _referred(key, items)
+def _group_keys(keys: Sequence[Pieces], items: Sequence[Item], source: Source) -> list[Pieces]:
+    found = []
+    for written in keys:
+        key = written[starts(written, "all") or starts(written, "distinct") :]
+        has_sets = words(key[:-1]) in (["rollup"], ["cube"], ["grouping", "sets"])
+        if has_sets and source.factors:
+            raise refusal("GROUP BY with ROLLUP, CUBE or GROUPING SETS")
+        if has_sets or (words(key) == ["("] and not is_query(key[0].inside)):
+            found += _group_keys(split(key[-1].inside), items, source)
+        elif len(key) == 1 and any(key[0].name == column.name for column in source.columns):
+            found.append(key)
+        else:
+            found.append(_referred(key, items))
+    return found
 
 
 def _check_keys(clause: str, keys: Sequence[Pieces], context: Context) -> None:
@@ -167,15 +199,32 @@ def _distinct_groups(
     columns = iter(_expanded(EVERYTHING.items[0], source))
     outer = [item if mentions_provenance(item.expression) else next(columns) for item in items]
     node = replace(EVERYTHING, items=outer, distinct=read("DISTINCT"))
-    return select(node, source, order, scope, nested)
+    return select(node, source, _by_position(order, items), scope, nested)
 
 
-def _order(order: Pieces, items: Sequence[Item], context: Context) -> str:
+def _by_position(order: Pieces, items: Sequence[Item]) -> Pieces:
+    """ORDER BY, with a number for each key that repeats an output's expression."""
+    written, names = [spell(item.expression) for item in items], [item.name for item in items]
+    entries: list[Piece] = []
+    for entry in split(order):
+        key, direction = _directed(entry)
+        if spell(key) in written and not (len(key) == 1 and key[0].name in names):
+            key = key if key[0].text.isdigit() else read(str(written.index(spell(key)) + 1))
+        entries += [*read(","), *key, *direction]
+    return entries[1:]
+
+
+def _directed(entry: Pieces) -> tuple[Pieces, Pieces]:
+    end = find(entry, "asc", "desc", "using", "nulls") or len(entry)
+    return entry[:end], entry[end:]
+
+
+def _order(order: Pieces, items: Sequence[Item], outputs: str, context: Context) -> str:
     entries = []
     for entry in split(order):
-        end = find(entry, "asc", "desc", "using", "nulls") or len(entry)
-        sql = context.value(entry[:end])
-        if context.scope.statement.has_aggregates:
-            _check_keys("ORDER BY", [_referred(entry[:end], items)], context)
-        entries.append(f"{sql} {spell(entry[end:])}".rstrip())
+        key, direction = _directed(entry)
+        sql = context.value(key)
+        if context.scope.statement.has_aggregates or context.scope.may_be_uncertain(sql + outputs):
+            _check_keys("ORDER BY", [_referred(key, items)], context)
+        entries.append(f"{sql} {spell(direction)}".rstrip())
     return _clause("ORDER BY", ", ".join(entries))

@@ -13,7 +13,7 @@ def combine(node: SetOperation, left: Relation, right: Relation, scope: Scope) -
     alias, operator = scope.statement.fresh("rows"), node.operator.upper()
     if not (left.factors or right.factors):
         both = f"({left.sql()}) {operator}{' ALL' * node.keeps_duplicates} ({right.sql()})"
-        if scope.statement.has_aggregates and (operator, node.keeps_duplicates) != ("UNION", True):
+        if (operator, node.keeps_duplicates) != ("UNION", True):
             check_comparable(operator, [kind for _, kind in scope.describe(both)], scope)
         return Relation(["*"], f"FROM ({both}) {alias}")
     sides = (

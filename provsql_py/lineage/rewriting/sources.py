@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from provsql_py.lineage.rewriting import conditions, events, joins, syntax
-from provsql_py.lineage.rewriting.aggregates import mentions_provenance
+from provsql_py.lineage.rewriting import conditions, events, joins, syntax, values
+from provsql_py.lineage.rewriting.aggregates import call_at, mentions_provenance
 from provsql_py.lineage.rewriting.events import EVENT, TOKEN, Factor
 from provsql_py.lineage.rewriting.expressions import Context
 from provsql_py.lineage.rewriting.lookups import Lookups
@@ -16,6 +16,7 @@ from provsql_py.lineage.rewriting.tokens import (
     quote,
     refusal,
     spell,
+    standing_in,
     starts,
 )
 
@@ -49,8 +50,8 @@ def restrict(
 
 def subquery(relation: Relation, alias: str, scope: Scope, names: str = "") -> Source:
     """A relation as an entry of FROM. `names` is a list of columns, in brackets."""
-    sql = f"({relation.exported()}) {quote(alias)} {names}"
-    return _described(sql, alias, scope, relation.factors)
+    body = f"({relation.exported()})"
+    return _described(f"{body} {quote(alias)} {names}", alias, scope, relation.factors, body)
 
 
 def positional(relation: Relation, scope: Scope) -> Source:
@@ -93,12 +94,20 @@ def named(columns: Sequence[Column]) -> list[str]:
     return [f"{column.sql} AS {quote(column.name)}" for column in columns]
 
 
-def _described(sql: str, alias: str, scope: Scope, exported: Sequence[Factor] = ()) -> Source:
-    """A source whose last columns are exported factors."""
+def _described(
+    sql: str, alias: str, scope: Scope, exported: Sequence[Factor] = (), body: str = ""
+) -> Source:
+    """A source whose last columns are exported factors.
+
+    `body` is a subquery without its alias. Its columns are renamed where they share a name.
+    """
     names = [name for name, _ in scope.describe(f"SELECT * FROM {sql}")]
-    columns = [
-        Column(name, f"{quote(alias)}.{quote(name)}") for name in names[: -len(exported) or None]
-    ]
+    names = names[: -len(exported) or None]
+    unique = [quote(n) if names.count(n) == 1 else f"_twin_{at}" for at, n in enumerate(names)]
+    if body and len(set(names)) < len(names):
+        sql = f"{body} {quote(alias)} ({', '.join(unique)})"
+    columns = [Column(n, f"{quote(alias)}.{own}") for n, own in zip(names, unique, strict=True)]
+    scope.statement.widened.update([alias] if exported else [])
     return Source(sql, columns, {alias: columns}, imported(quote(alias), exported))
 
 
@@ -111,12 +120,15 @@ def _table(item: Table, body: Pieces, scope: Scope) -> Source:
     name = [piece for piece in body if piece.word not in ("only", "*")]
     last = (name[-1].name or "") if name else ""
     sql, alias = _aliased(item, spell(body)), (item.alias and item.alias.name) or last
+    if item.sample and find(item.sample, "repeatable") is None:  # joins may read a table twice
+        moment = "pg_catalog.date_part('epoch', pg_catalog.statement_timestamp())"
+        sql += f" REPEATABLE ({moment} + {next(scope.statement.numbers)})"
     if len(name) == 1 and last in scope.defined:
-        return _described(sql, alias, scope, scope.defined[last])
+        return _described(sql, alias, scope, scope.defined[last], spell(body))
     stored = scope.describe(f"SELECT * FROM {spell(body)}")
-    if hidden := scope.statement.catalog.hidden_table(spell(name)):
+    if hidden := scope.statement.catalog.hidden_table(spell(name), starts(body, "only")):
         raise refusal(
-            f"{spell(name)}, an ordinary view or parent that hides the tracked table {hidden},",
+            f"{spell(name)}, a view, a parent or a policy that hides the tracked table {hidden},",
             "Make a view with create_view, or write its query in this one.",
         )
     source = _described(sql, alias, scope)
@@ -129,9 +141,14 @@ def _table(item: Table, body: Pieces, scope: Scope) -> Source:
         return source
     columns = list(source.columns)
     token, is_token = columns.pop(place).sql, stored[place][1] == TOKEN
-    if any(kind == events.VARIABLE for _, kind in stored):
-        is_computed = not is_token or scope.statement.catalog.is_computed(spell(name))
-        scope.statement.has_aggregates |= is_computed
+    if uncertain := scope.statement.catalog.uncertain_columns(spell(name)):
+        scope.statement.has_aggregates = True
+        outputs = (
+            f"{events.cast('NULL', uncertain[n]) if n in uncertain else quote(n)} AS {quote(n)}"
+            for n, _ in stored
+        )
+        plain = f"(SELECT {', '.join(outputs)} FROM {spell(name)}) {quote(alias)}"
+        sql = standing_in(sql, sql, f"{plain} {spell(item.columns)}")
     factor = Factor(token if is_token else events.cast(token), is_token)
     return Source(sql, columns, {alias: columns}, [factor])
 
@@ -147,7 +164,9 @@ def _function(item: Table, context: Context) -> Source:
     if mentions_provenance(item.body) and not context.factors:
         raise refusal("provenance() in FROM, with no uncertain table before it,")
     name = item.body[(find(item.body, "(") or 0) - 1].name or ""
-    sql = _aliased(item, context.copy(item.body))
+    call = None if starts(item.body, "rows", "from") else call_at(item.body, 0)
+    called = values.function_call(call, context) if call else ""
+    sql = _aliased(item, f"{called} {context.copy(item.body[len(call.pieces) if call else 0 :])}")
     if not item.alias and starts(item.body, "rows", "from"):
         name = item.body[2].inside[0].name or ""
     if _provenance_column(context.scope.describe(f"SELECT * FROM {sql}")) is not None:

@@ -158,22 +158,32 @@ def quote(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def standing_in(sql: str, stand_in: str) -> str:
+def standing_in(sql: str, stand_in: str, plain: str = "") -> str:
     """SQL that gives way to something of its type when PostgreSQL is asked about a fragment.
 
-    Parameters and aggregates cannot run there. No text in PostgreSQL holds the NUL between them.
+    Parameters and aggregates cannot run there. An uncertain value has a second stand-in, `plain`,
+    of the type that it has in any one world. No text in PostgreSQL holds the NUL between them.
     """
-    return f"\0{to_run(sql)}\0{stand_in}\0"
+    return f"\0{to_run(sql)}\0{to_describe(stand_in)}\0{to_plain(plain or stand_in)}\0"
 
 
 def to_run(sql: str) -> str:
     """SQL without its stand-ins."""
-    return "".join(part for place, part in enumerate(sql.split("\0")) if place % 3 != 2)
+    return _version(sql, 1)
 
 
 def to_describe(sql: str) -> str:
     """SQL with only its stand-ins."""
-    return "".join(part for place, part in enumerate(sql.split("\0")) if place % 3 != 1)
+    return _version(sql, 2)
+
+
+def to_plain(sql: str) -> str:
+    """SQL in which uncertain values have the types of the original query."""
+    return _version(sql, 3)
+
+
+def _version(sql: str, number: int) -> str:
+    return "".join(part for place, part in enumerate(sql.split("\0")) if place % 4 in (0, number))
 
 
 def refusal(what: str, hint: str | None = None) -> Unsupported:
