@@ -149,7 +149,7 @@ def intern(op: str, args: tuple[Gate, ...], data: Any = None, identity: Any = No
         continuous = not data.discrete
     elif op in _CONTINUOUS_LIKE_FIRST:
         continuous = args[0].continuous
-    elif op in COMPARISONS:
+    elif op in COMPARISONS or op == "defined":
         continuous = False
     gate = Gate()
     gate.op, gate.args, gate.data, gate.identity = op, args, data, identity

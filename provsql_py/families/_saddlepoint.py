@@ -18,7 +18,7 @@ _STIRLING_FROM = 20
 
 def is_large(*values: Real) -> bool:
     """Whether any value is too large for the textbook formulas."""
-    for value in values:
+    for value in values:  # noqa: SIM110, a generator would double the cost
         if (value >= LARGE).any() if isinstance(value, np.ndarray) else value >= LARGE:
             return True
     return False

@@ -23,7 +23,7 @@ def children(x: str) -> list[str]:
 def table(x: str) -> list[describing.Row]:
     rows, legible = describing.table(load(x, "x")), spi.legible()
     return [
-        (*row[:2], row[2] and legible(row[2]), row[3] and legible(row[3]), *row[4:])
+        row._replace(label=legible(row.label), name=row.name and legible(row.name))
         for row in polling(rows)
     ]
 

@@ -127,12 +127,10 @@ CREATE FUNCTION _nullable(x random_variable) RETURNS text
   LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN coalesce(x::text, 'when(zero(),0)');
 
 -- The event that x is not NULL. Only `when` makes that uncertain, and a token may hide one.
--- Where x has a distribution in it, a comparison keeps the event from passing for a density.
 CREATE FUNCTION _defined(x random_variable) RETURNS text
   LANGUAGE sql IMMUTABLE PARALLEL SAFE
   RETURN CASE WHEN x IS NULL THEN 'zero()'
               WHEN x::text !~ 'when\(|-[0-9a-f]{4}-' THEN 'one()'
-              WHEN x::text ~ '[^(]\)#' THEN 'gt(count_of(' || x::text || '),0)'
               ELSE 'defined(' || x::text || ')' END;
 
 CREATE FUNCTION _coalesce(x random_variable, y random_variable) RETURNS random_variable
