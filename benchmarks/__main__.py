@@ -1,4 +1,4 @@
-"""Runs each benchmark, or those named, in a process of its own."""
+"""Runs those named, or each benchmark but the long `soak`, in a process of its own."""
 
 import argparse
 import subprocess
@@ -11,7 +11,7 @@ TOPICS = sorted(path.stem for path in FOLDER.glob("[!_]*.py") if path.stem != "h
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("topics", nargs="*", metavar="TOPIC", help=", ".join(TOPICS))
 failed = []
-for topic in parser.parse_args().topics or TOPICS:
+for topic in parser.parse_args().topics or [topic for topic in TOPICS if topic != "soak"]:
     print(f"\n== {topic}", flush=True)
     if subprocess.run([sys.executable, "-m", f"benchmarks.{topic}"], cwd=FOLDER.parent).returncode:
         failed.append(topic)

@@ -22,7 +22,7 @@ CANCEL_AFTER = (0.07, 0.2, 0.45, 1.0, 2.2)  # seconds of the backend's processor
 QUERIES = 100_000
 FORGERIES = 1000
 BOUNDS_CHECKED = """DO $$
-import os
+import os, provsql_py
 os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR="numba")
 $$ LANGUAGE plpython3u"""
 

@@ -25,8 +25,8 @@ resource.setrlimit(resource.RLIMIT_DATA, (bytes, bytes))
 $$"""
 # Importing cannot be interrupted, and compiles the kernels that no cache has.
 IMPORT_EVERYTHING = """DO $$
-import scipy.linalg, scipy.optimize, scipy.sparse.csgraph, scipy.special, sqlglot
 import provsql_py.discrete.kernels, provsql_py.samplers.nuts_kernels, provsql_py.tape.kernels
+import scipy.linalg, scipy.optimize, scipy.sparse.csgraph, scipy.special, sqlglot
 $$ LANGUAGE plpython3u"""
 _ROWS = "FROM generate_series(1, {}) i".format
 # No two queries are the same, so every cache keeps being fed. The number is the query's share.

@@ -1,4 +1,4 @@
-"""Calls with bad arguments to each public function in the catalog. The soak benchmark uses more."""
+"""Calls with bad arguments to each public function and each operator's function in the catalog."""
 
 from typing import NamedTuple
 
@@ -94,7 +94,8 @@ def public_functions(db):
         """SELECT proname, coalesce(proargnames, '{}'), proargtypes::regtype[]::text[],
                   pronargs - pronargdefaults, provariadic <> 0,
                   CASE WHEN prorettype = 'record'::regtype AND proallargtypes IS NULL THEN 'AS t(n integer)' END
-           FROM pg_proc WHERE pronamespace = 'provsql'::regnamespace AND proname !~ '^_' ORDER BY oid"""
+           FROM pg_proc WHERE pronamespace = 'provsql'::regnamespace
+             AND (proname !~ '^_' OR oid IN (SELECT oprcode FROM pg_operator)) ORDER BY oid"""
     )
     return [Function(*row) for row in rows]
 

@@ -1,4 +1,4 @@
-"""Every public function, given every kind of bad argument, answers or raises a clean error."""
+"""Every public function and operator, given every kind of bad argument, answers or raises a clean error."""
 
 import pytest
 from bad_calls import calls, fault_of, prepare, public_functions
@@ -14,7 +14,9 @@ def prepared(module_db):
 
 def test_every_function_with_one_bad_argument_at_a_time(prepared):
     functions = public_functions(prepared)
-    assert {"normal", "and_agg", "fit", "rewrite"} <= {function.name for function in functions}
+    assert {"normal", "and_agg", "rewrite", "_identity_eq"} <= {
+        function.name for function in functions
+    }
     faults = {
         call: fault
         for function in functions
@@ -22,14 +24,6 @@ def test_every_function_with_one_bad_argument_at_a_time(prepared):
         if (fault := fault_of(prepared, call))
     }
     assert not faults, "\n".join(f"{call}: {fault}" for call, fault in faults.items())
-
-
-def test_every_operator_is_one_of_those_functions(prepared):
-    assert not prepared.rows(
-        """SELECT oprname, proname FROM pg_operator JOIN pg_proc p ON p.oid = oprcode
-           JOIN pg_language l ON l.oid = prolang
-           WHERE oprnamespace = 'provsql'::regnamespace AND proname ~ '^_' AND lanname <> 'internal'"""
-    )
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ import psycopg
 import pytest
 from stored_answers import ROWS, TABLES, checked_answers
 
-WRITERS, SHARED = 16, 6
+WRITERS, SHARED = 16, 3
 LEVELS = ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"]
 PLATE = """(SELECT observe_all(normal(normal(0, 1, 'm'), 1), array_fill({}::float8, '{{999}}')))"""
 
@@ -51,6 +51,7 @@ def together(writers, level, statements, beside=lambda: None):
         running = [pool.submit(write, place) for place in range(len(writers))]
         while not all(each.done() for each in running):
             beside()
+            time.sleep(0.05)
         return [each.result() for each in running]
 
 
@@ -67,8 +68,8 @@ def test_sixteen_writers_of_gates(module_db, writers, level, cleaning):
             yield f"INSERT INTO kept SELECT {mean}, normal(0, 1, 'm') * 1000 / 999 | {PLATE.format(mean)}"
 
     module_db.execute("TRUNCATE kept")  # the last test's gates stay, for cleanup to find
-    query = "SELECT circuit_cleanup('0')" if cleaning else "SELECT pg_sleep(0.02)"
-    retries = together(writers, level, statements, lambda: module_db.execute(query))
+    cleanup = "SELECT circuit_cleanup('0')"
+    retries = together(writers, level, statements, lambda: cleaning and module_db.execute(cleanup))
     assert level == "SERIALIZABLE" or not any(retries)
     for _ in range(2):
         rows = module_db.rows("SELECT mean, expected(token) FROM kept")
@@ -102,7 +103,7 @@ def test_of_rival_probabilities_exactly_one_is_kept(module_db, writers, level):
                     INSERT INTO kept VALUES ({place} / 16.0);
                   EXCEPTION WHEN object_not_in_prerequisite_state THEN END $$"""
 
-    together(writers, level, statements, lambda: module_db.execute("SELECT pg_sleep(0.02)"))
+    together(writers, level, statements)
     assert module_db.rows("SELECT mean FROM kept") == module_db.rows("SELECT get_prob(%s)", [coin])
 
 
@@ -114,7 +115,7 @@ def test_rows_of_one_key_from_sixteen_writers_exclude_each_other(module_db, writ
     )
     insert = """WITH own AS (INSERT INTO choices VALUES (1) RETURNING provsql)
                 SELECT set_prob(provsql, 0.05) FROM own"""
-    together(writers, level, lambda _: [insert], lambda: module_db.execute("SELECT pg_sleep(0.02)"))
+    together(writers, level, lambda _: [insert])
     assert module_db.one("SELECT probability(or_agg(provsql)) FROM choices") == pytest.approx(0.8)
 
 

@@ -21,7 +21,8 @@ def answers(module_db):
 
 
 def run(installation, program, *arguments):
-    subprocess.run([installation.program(program), *arguments], check=True, capture_output=True)
+    done = subprocess.run([installation.program(program), *arguments], capture_output=True)
+    assert not done.returncode, done.stderr.decode()
 
 
 def load(installation, script, dsn):
@@ -74,14 +75,15 @@ def test_a_dump_restores(module_db, answers, postgres, empty_dsn, connect, tmp_p
 
 
 def test_a_dump_restores_into_a_later_postgresql(
-    module_db, answers, new_cluster, connect, tmp_path
+    module_db, answers, postgres, new_cluster, connect, tmp_path
 ):
     if module_db.info.server_version // 10_000 >= EMBEDDED_VERSION:
         pytest.skip("needs PROVSQL_TEST_PG_CONFIG to name a PostgreSQL older than the embedded one")
     later = embedded()
     cluster = new_cluster(later)
     cluster.start()
-    run(later, "pg_dump", "-f", tmp_path / "dump", module_db.dsn)
+    # The source's own pg_dump: 18.4's copies a column option of Debian's 15.20 that 18 rejects.
+    run(postgres, "pg_dump", "-f", tmp_path / "dump", module_db.dsn)
     load(later, tmp_path / "dump", cluster.dsn())
     copy = connect(cluster.dsn())
     assert checked_answers(copy) == pytest.approx(answers, rel=1e-13)  # numpy may differ

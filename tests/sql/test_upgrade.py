@@ -1,6 +1,9 @@
 """Updating the extension in place, and opening what earlier versions stored."""
 
-from stored_answers import check_more_can_be_added, checked_answers, populate
+import gzip
+
+import pytest
+from stored_answers import FIXTURES, TABLES, check_more_can_be_added, checked_answers, populate
 
 from provsql_py import __version__
 from provsql_py.extension import install_script, update_scripts
@@ -51,3 +54,13 @@ $$ LANGUAGE plpython3u"""
     check_more_can_be_added(after)
     assert after.one("SELECT nparams FROM rv_families() WHERE name = 'normal'") == 2
     assert after.one("SELECT proposal_is_prior(proposal) FROM dependent")
+
+
+@pytest.mark.parametrize("version", ["0.1.0"])
+def test_what_a_release_stored_still_opens(db, version):
+    rows = gzip.decompress((FIXTURES / f"stored-{version}.sql.gz").read_bytes()).decode()
+    db.execute(TABLES)
+    db.execute(f"BEGIN; SET LOCAL session_replication_role = replica; {rows}; COMMIT")
+    assert db.one("SELECT reclaimed FROM circuit_cleanup('0')") == 0
+    checked_answers(db)
+    check_more_can_be_added(db)
