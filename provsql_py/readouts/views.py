@@ -99,7 +99,8 @@ class View:
             return
         needed = domains.exposure([*self.roots, self.condition], dict(faults))
         for gate, fault in faults:
-            if needed[gate] is gates.ONE and gate not in walk([self.condition]):
+            is_fatal = needed[gate] is gates.ONE and gate.op != "div"  # x / 0 may be infinite
+            if is_fatal and gate not in walk([self.condition]):
                 raise domain_error(gate)
             if gate.op == "rv":
                 raise Declined(f"a parameter of {gate.data.name} can be outside its domain")

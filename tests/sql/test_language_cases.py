@@ -166,6 +166,7 @@ def test_a_named_constant_has_one_value_and_is_summarised(module_db):
     "readout",
     [
         "expected(mixture(0.5, sqrt(m), 0))",
+        "expected(m ^ uniform(0, 1))",
         "expected(if_then_else(uniform(0, 1) > 0.5, ln(m), 0))",
         "probability((normal(0, 1) * sqrt(m) > 0) & (uniform(0, 1) > 0.5))",
         "probability(mixture(0.5, normal(0, 1) * sqrt(m), 0) > 0)",
@@ -204,3 +205,9 @@ def test_a_guarded_domain_stays_exact(module_db):
 def test_impossible_evidence_names_its_row(module_db, row, offender):
     with module_db.raises("22000", f"impossible.*{offender}"):
         module_db.one(f"SELECT log_evidence(and_agg({row})) FROM generate_series(1, 6) i")
+
+
+def test_a_divisor_that_may_be_zero_is_not_ignored(module_db):
+    module_db.execute("RESET provsql.rv_mc_samples")
+    below = module_db.one("SELECT cdf(normal(0, 1) / bernoulli(0.5), 1)")
+    assert below == pytest.approx(norm.cdf(1) / 2 + 1 / 4, abs=0.02)

@@ -31,6 +31,10 @@ def faults(roots: Sequence[Gate], frame: Frame) -> Iterator[tuple[Gate, Real]]:
         elif gate.op in DOMAINS or _is_fractional_power(gate):
             ends = DOMAINS.get(gate.op, (0.0, np.inf))
             yield from ((gate, event) for event in _outside(gate.args[0], *ends, frame))
+        elif gate.op == "div" and is_random(divisor := gate.args[1]) and not divisor.continuous:
+            low, high = range_of(divisor, frame)
+            if np.any((low <= 0) & (high >= 0)):
+                yield gate, make("eq", divisor, gates.NOUGHT)
 
 
 def exposure(roots: Sequence[Gate], faulty: Collection[Gate]) -> dict[Gate, Gate]:
@@ -59,8 +63,10 @@ def exposure(roots: Sequence[Gate], faulty: Collection[Gate]) -> dict[Gate, Gate
 
 
 def _is_fractional_power(gate: Gate) -> bool:
-    exponent = gate.args[1] if gate.op == "pow" else None
-    return exponent is not None and exponent.op == "value" and bool(np.any(exponent.number % 1))
+    if gate.op != "pow":
+        return False
+    exponent = gate.args[1]
+    return bool(np.any(exponent.number % 1)) if exponent.op == "value" else exponent.continuous
 
 
 def _outside(x: Gate, least: float, greatest: float, frame: Frame) -> Iterator[Gate]:
