@@ -16,9 +16,11 @@ CREATE FUNCTION random_variable_make(token uuid) RETURNS random_variable
 COMMENT ON FUNCTION random_variable_make IS 'The random variable that a token names.';
 
 -- There, gate_one() and the other makers of events return a uuid, which scripts compare with theirs.
-CREATE FUNCTION _is_token_of(uuid, event) RETURNS boolean
+CREATE FUNCTION is_token_of(token uuid, e event) RETURNS boolean
   LANGUAGE sql VOLATILE STRICT PARALLEL UNSAFE RETURN $1 = event_token($2);
-CREATE FUNCTION _is_not_token_of(uuid, event) RETURNS boolean
+CREATE FUNCTION is_not_token_of(token uuid, e event) RETURNS boolean
   LANGUAGE sql VOLATILE STRICT PARALLEL UNSAFE RETURN $1 <> event_token($2);
-CREATE OPERATOR = (FUNCTION = _is_token_of, LEFTARG = uuid, RIGHTARG = event);
-CREATE OPERATOR <> (FUNCTION = _is_not_token_of, LEFTARG = uuid, RIGHTARG = event);
+CREATE OPERATOR = (FUNCTION = is_token_of, LEFTARG = uuid, RIGHTARG = event);
+CREATE OPERATOR <> (FUNCTION = is_not_token_of, LEFTARG = uuid, RIGHTARG = event);
+COMMENT ON FUNCTION is_token_of IS 'Whether the token is that of e, which this stores.';
+COMMENT ON FUNCTION is_not_token_of IS 'Whether the token is not that of e, which this stores.';
