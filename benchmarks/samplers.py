@@ -20,6 +20,8 @@ import numpy as np
 import psycopg
 
 SEEDS = 7
+# nutpie takes many minutes over this one, so it runs only when named.
+SLOWEST = "1,000 intercepts"
 
 
 def load(connection: psycopg.Connection, table: str, data: Data) -> None:
@@ -65,7 +67,7 @@ def measure(connection: psycopg.Connection, name: str) -> tuple[float, list[list
 def main() -> None:
     table, ours, theirs = Table(), [], []
     with database() as connection:
-        for name in sys.argv[1:] or MODELS:
+        for name in sys.argv[1:] or [name for name in MODELS if name != SLOWEST]:
             found = rivals(name)
             seconds, answers = measure(connection, name)
             for rows in answers:
