@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from provsql_py.model.variables import Positions
-from provsql_py.runtime import poll
+from provsql_py.runtime import poll, polling
 
 _MOST_NEIGHBOURS = 16
 _MOST_LAYERS = 4
@@ -70,7 +70,7 @@ class Pattern:
     def __init__(self, candidates: Positions, links: np.ndarray) -> None:
         """`links` has a column for each pair of candidates with an entry in the matrix."""
         neighbours: dict[int, set[int]] = {}
-        for first, second in links.T.tolist():
+        for first, second in polling(zip(*links.tolist(), strict=True)):
             neighbours.setdefault(first, set()).add(second)
             neighbours.setdefault(second, set()).add(first)
         alone = np.setdiff1d(candidates, links) if neighbours else candidates
@@ -89,7 +89,7 @@ class Pattern:
             for stars in rounds
         ]
         for stars_by_rank in ranked:
-            for pivot, star in stars_by_rank.items():
+            for pivot, star in polling(stars_by_rank.items()):
                 numbers.update(
                     zip(product([pivot], star), range(len(numbers), 2**62), strict=False)
                 )
@@ -143,14 +143,13 @@ class Pattern:
 
 def _eliminate_some(neighbours: dict[int, set[int]]) -> dict[int, set[int]]:
     """Take out variables with few neighbours, no two adjacent, and join the neighbours of each."""
-    poll()
     stars: dict[int, set[int]] = {}
     blocked: set[int] = set()
-    for degree, pivot in sorted((len(star), pivot) for pivot, star in neighbours.items()):
+    for degree, pivot in polling(sorted((len(star), pivot) for pivot, star in neighbours.items())):
         if degree <= _MOST_NEIGHBOURS and pivot not in blocked:
             blocked |= neighbours[pivot]
             stars[pivot] = neighbours.pop(pivot)
-    for pivot, star in stars.items():
+    for pivot, star in polling(stars.items()):
         for other in star:
             neighbours[other] |= star
             neighbours[other] -= {pivot, other}

@@ -1,7 +1,7 @@
 """Every public function and operator, given every kind of bad argument, answers or raises a clean error."""
 
 import pytest
-from bad_calls import calls, fault_of, prepare, public_functions
+from bad_calls import MU, calls, fault_of, prepare, public_functions
 from forgeries import Forger
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -24,6 +24,12 @@ def test_every_function_with_one_bad_argument_at_a_time(prepared):
         if (fault := fault_of(prepared, call))
     }
     assert not faults, "\n".join(f"{call}: {fault}" for call, fault in faults.items())
+
+
+def test_a_fit_moved_onto_impossible_evidence_gives_no_draws(prepared):
+    genuine = f"self_contained(fit(observe(cauchy({MU}, 1), 0.125), 'exact'))::text"
+    with prepared.raises("22000", "impossible"):
+        prepared.one(f"SELECT draws(replace({genuine}, '0.125', 'inf')::event, 3)")
 
 
 @pytest.fixture(scope="module")

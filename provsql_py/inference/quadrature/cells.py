@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from provsql_py.errors import InferenceFailed
 from provsql_py.inference.quadrature.lattice import Lattice
 from provsql_py.runtime import poll
 
@@ -59,6 +60,8 @@ class Cells:
                 )
             else:
                 excess = np.einsum("ni,nij,nj->n", offsets, self._curvatures[cells], offsets) / 2
+            if not np.isfinite(excess).any():
+                raise InferenceFailed("the evidence is impossible at the nodes of its quadrature")
             bound = np.sort(excess)[-1 - size // 10_000] + 0.02
             kept.append(indices[excess + rng.standard_exponential(size) > bound])
             missing -= len(kept[-1])
