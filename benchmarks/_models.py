@@ -78,7 +78,11 @@ def outliers(generator: np.random.Generator, signal: np.ndarray, rows: int) -> D
 
 
 def sql_slopes(columns: int) -> str:
-    return " + ".join(f"normal(0, 5, 'b[{k}]') * x{k}" for k in range(1, columns + 1))
+    """As the manual advises: written out for a few covariates, and through `dot` for more."""
+    terms = {f"normal(0, 5, 'b[{k}]')": f"x{k}" for k in range(1, columns + 1)}
+    if columns <= 4:
+        return " + ".join(map(" * ".join, terms.items()))
+    return f"dot(ARRAY[{', '.join(terms)}], ARRAY[{', '.join(terms.values())}])"
 
 
 def pymc_slopes(pm: Any, data: Data, deviation: float = 5) -> Any:

@@ -63,10 +63,19 @@ def split_terms(terms: Sequence[Term]) -> list[Model]:
     return [Model(group) for group in groups.values()]
 
 
+def _plainly_connected(model: Model) -> bool:
+    """Whether the terms hang together, and all rows of each have a variable in common."""
+    shared: set[Gate] = set()
+    for gate in walk([term.log for term in model.terms], is_random):
+        if not gate.rows or not shared.isdisjoint(gate.args):
+            shared.add(gate)
+    return all(term.log in shared for term in model.terms) and len(split_terms(model.terms)) == 1
+
+
 def split_rows(model: Model) -> list[Model]:
     """The independent parts of a model, where the rows of one term may fall in different ones."""
     index = model.index
-    if index.size == len(index.leaves):
+    if index.size == len(index.leaves) or _plainly_connected(model):
         return [model]
     # Each gate gets, per row, one variable that it depends on; edges join it to all the others.
     anchors: dict[Gate, np.ndarray] = {}

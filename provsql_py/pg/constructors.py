@@ -35,19 +35,28 @@ def law_writer(name: str) -> Callable[[tuple[bytes, ...]], bytes]:
     names = [parameter.name for parameter in family.parameters]
     opening = name.encode() + b"(%b)"
 
-    @lru_cache(maxsize=1)  # rows often differ only in their random parameters
-    def constant(*literals: bytes | None) -> bytes | None:
+    checked: list[bytes | None] = [b"("] * len(names)  # the last literals, and None for a gate
+    constant: bytes | None = None
+
+    def check(parameters: tuple[bytes, ...]) -> None:
+        nonlocal checked, constant
+        literals = [None if BRACKET in text else text for text in parameters]
         numbers = [
             None if text is None else literal(decoded(text), argument)
             for text, argument in zip(literals, names, strict=True)
         ]
         family.check(*numbers)
         value = family.constant(*numbers)
-        return None if value is None else as_random(float(value))
+        checked, constant = literals, None if value is None else as_random(float(value))
 
     def law(parameters: tuple[bytes, ...]) -> bytes:
-        literals = [None if BRACKET in text else text for text in parameters]
-        return constant(*literals) or opening % b",".join(parameters)
+        place = 0
+        for text in parameters:  # rows often differ only in their random parameters
+            if (None if BRACKET in text else text) != checked[place]:
+                check(parameters)
+                break
+            place += 1  # noqa: SIM113, enumerate would cost a tenth of the call
+        return constant or opening % b",".join(parameters)
 
     return law
 
