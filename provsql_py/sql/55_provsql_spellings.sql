@@ -24,3 +24,23 @@ CREATE OPERATOR = (FUNCTION = is_token_of, LEFTARG = uuid, RIGHTARG = event);
 CREATE OPERATOR <> (FUNCTION = is_not_token_of, LEFTARG = uuid, RIGHTARG = event);
 COMMENT ON FUNCTION is_token_of IS 'Whether the token is that of e, which this stores.';
 COMMENT ON FUNCTION is_not_token_of IS 'Whether the token is not that of e, which this stores.';
+
+-- There, a moment may name the method for its rows' probabilities. Here the method is always chosen.
+DO $$
+DECLARE
+  readout record;
+  type text;
+BEGIN
+  FOR readout IN
+    VALUES ('expected', '', ''), ('variance', '', ''),
+           ('moment', 'k bigint, ', 'k, '), ('central_moment', 'k bigint, ', 'k, ')
+  LOOP
+    FOREACH type IN ARRAY '{random_variable, event}'::text[] LOOP
+      EXECUTE format($sql$
+        CREATE FUNCTION %1$s(x %4$s, %2$s prov event, method text, arguments text DEFAULT NULL) RETURNS float8
+          LANGUAGE sql STABLE CALLED ON NULL INPUT PARALLEL UNSAFE RETURN %1$s(x, %3$s prov);
+        COMMENT ON FUNCTION %1$s(%4$s, %2$s event, text, text) IS '%1$s; the method is ignored.';
+      $sql$, readout.column1, readout.column2, readout.column3, type);
+    END LOOP;
+  END LOOP;
+END $$;

@@ -194,6 +194,14 @@ def test_a_provsql_script_keeps_its_tokens_in_uuid_variables(db):
     assert list(map(float, db.notices[0].split())) == pytest.approx([30 / 3.01, 30 / 3.01, 5])
 
 
+def test_moments_take_provsql_s_method_arguments(db):
+    assert db.row(
+        """SELECT expected(x, gate_one(), 'monte-carlo', '100'), variance(x, NULL, NULL),
+                  moment(x, 2, true, NULL, NULL), central_moment(x::uuid, 4, NULL, 'independent')
+           FROM normal(1, 2) x"""
+    ) == pytest.approx((1, 4, 5, 48))
+
+
 def test_a_rolled_back_token_is_gone_even_from_the_cache(db):
     with db.transaction(force_rollback=True):
         token = db.one("SELECT normal(7, 1)::uuid::text")
