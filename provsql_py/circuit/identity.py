@@ -73,6 +73,7 @@ class Ids:
     __slots__ = (
         "__weakref__",
         "_codes",
+        "_firsts",
         "_numbers",
         "_text",
         "distinct",
@@ -88,6 +89,7 @@ class Ids:
     distinct: bool
     _numbers: Column | None
     _codes: Column | None
+    _firsts: "tuple[NDArray[np.intp], Ids]"
     _text: str
 
     @classmethod
@@ -177,6 +179,16 @@ class Ids:
         if self._codes is None:
             return np.zeros(self.size, np.int64)
         return _within(self._codes, 0, len(self.patterns) - 1)
+
+    def firsts(self) -> "tuple[NDArray[np.intp], Ids]":
+        """The first row of each identity, and those identities. A group's column has few."""
+        if not hasattr(self, "_firsts"):
+            keys = self.numbers if self._codes is None else join_keys(self.codes, self.numbers)
+            keys -= keys.min()
+            small = keys.astype(np.min_scalar_type(keys.max()))  # which numpy sorts in linear time
+            rows = np.sort(np.unique(small, return_index=True)[1])
+            self._firsts = rows, self.take(rows)
+        return self._firsts
 
     def take(self, rows: NDArray[np.intp]) -> "Ids":
         """The identities of some rows."""

@@ -50,11 +50,18 @@ def fingerprints(roots: Sequence[Gate]) -> Hashes:
     return np.concatenate([np.broadcast_to(combined(root), width(root)) for root in roots])
 
 
+def _without_repeats(gate: Gate) -> Gate:
+    """Where all rows have one law, each variable need be looked at only once."""
+    if has_repeats(gate) and not any(arg.rows for arg in gate.args):
+        return gates.intern(gate.op, gate.args, gate.data, gate.identity.firsts()[1])
+    return gate
+
+
 def check_laws(carriers: Sequence[Gate]) -> set[Gate]:
     """Refuse two laws under one identity. Returns the gates that share a variable with another."""
     shared = {gate for pair in sharing_pairs(carriers) for gate in pair}
     suspects = [
-        gate
+        _without_repeats(gate)
         for gate in carriers
         if gate in shared or (has_repeats(gate) and any(arg.rows for arg in gate.args))
     ]

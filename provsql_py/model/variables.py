@@ -97,7 +97,7 @@ class Index:
 
     def holders(self, leaf: Gate) -> list[int]:
         """The numbers of the leaves that share a variable with this one."""
-        found = self.find(leaf.identity)
+        found = self.find(leaf.identity.firsts()[1] if has_repeats(leaf) else leaf.identity)
         return [] if found is None else [owner for owner, _, _ in self.locate(found)]
 
     def locate(self, positions: Positions) -> list[tuple[int, Positions, Positions]]:
@@ -133,9 +133,16 @@ class Index:
     @cached_property
     def _table(self) -> tuple[Keys, Positions, Positions]:
         keys = Keys()
-        everything = np.concatenate([keys.of(leaf.identity) for leaf in self.leaves])
-        known, positions = np.unique(everything, return_index=True)
-        return keys, known, positions
+        everything, places = [], []
+        for leaf, start in zip(self.leaves, self.starts, strict=False):
+            repeats = has_repeats(leaf)
+            rows, ids = (
+                leaf.identity.firsts() if repeats else (np.arange(width(leaf)), leaf.identity)
+            )
+            everything.append(keys.of(ids))
+            places.append(start + rows)
+        known, firsts = np.unique(np.concatenate(everything), return_index=True)
+        return keys, known, np.concatenate(places)[firsts]
 
 
 def group_by(labels: NDArray[np.integer]) -> list[tuple[int, Positions]]:
