@@ -13,6 +13,7 @@ import numpy as np
 from provsql_py import runtime
 from provsql_py.tape import arrays
 from provsql_py.tape.graph import Node, as_slice, assign_buffers, schedule
+from provsql_py.tape.tiled import Tiled, row_by_row
 from provsql_py.tape.tracer import Tracer, Value, size_of
 
 LONG_VECTOR = 96
@@ -41,10 +42,12 @@ class Batched:
             node: np.reshape(node.data, (1, -1)) for node in nodes if node.operation == "constant"
         }
         groups = _split([node for node in nodes if node.arguments])
-        self._stages = []
+        self._stages: list[_Stage | Tiled] = []
         for group in reversed(groups):
             if group:
-                self._stages.append(_Stage(group, outputs, blocked=group is groups[1]))
+                long = group is groups[1]
+                tiled = long and row_by_row(group, outputs)
+                self._stages.append(Tiled(group) if tiled else _Stage(group, outputs, blocked=long))
                 outputs = outputs.union(*(node.arguments for node in group))
         self._stages.reverse()
         held = 1 + sum(stage.entries_per_draw for stage in self._stages)
