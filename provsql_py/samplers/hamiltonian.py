@@ -4,15 +4,18 @@ from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
+from numba import types
 
 from provsql_py import runtime
 from provsql_py.errors import Declined
 from provsql_py.samplers import metric
 from provsql_py.samplers import nuts_kernels as kernels
-from provsql_py.tape.kernels import interpret
-from provsql_py.tape.pointwise import Pointwise
+from provsql_py.tape.kernels import SIGNATURE, interpret
+from provsql_py.tape.pointwise import Pointwise, padded
 
 SLICE_SECONDS = 0.03
+# Given the function itself, numba would look up its address anew at every call.
+_INTERPRET = types.CompileResultWAP(interpret.overloads[SIGNATURE.args])
 
 
 class Window(NamedTuple):
@@ -33,16 +36,17 @@ class Chains:
     def __init__(
         self, program: Pointwise, generator: np.random.Generator, starts: np.ndarray
     ) -> None:
-        self._program = (interpret, program.code, program.indices, program.memory, program.result)
+        self._program = (_INTERPRET, program.code, program.indices, program.memory, program.result)
         self._generator = generator
         self._progress = runtime.Progress("NUTS")
         self._budget = max(1, 2_000_000 // len(program.memory))
-        self._vectors = np.zeros((len(starts), kernels.VECTORS, program.dimension))
+        self._vectors = np.zeros((len(starts), kernels.VECTORS, padded(program.dimension)))
         self._states = np.zeros((len(starts), kernels.SCALARS))
-        for vectors, state, start in zip(self._vectors, self._states, starts, strict=True):
+        unpadded = self._vectors[:, :, : program.dimension]
+        for vectors, state, start in zip(unpadded, self._states, starts, strict=True):
             vectors[kernels.PICK] = start
             state[kernels.DENSITY], vectors[kernels.PICK + 1] = program(start)
-        slopes = np.abs(self._vectors[:, kernels.PICK + 1])
+        slopes = np.abs(unpadded[:, kernels.PICK + 1])
         if not np.isfinite(slopes).all() or not np.isfinite(self.log_densities).all():
             raise Declined("the gradient is not finite where the chains start")
         self.metric = metric.diagonal((1.0 + np.median(slopes, axis=0)) ** -0.5)
@@ -57,7 +61,11 @@ class Chains:
 
     def run(self, length: int, depth: int | None, acceptance: float | None = None) -> Window:
         """Advance every chain; with an acceptance rate, adapt its step size and keep gradients."""
-        count, _, dimension = self._vectors.shape
+        count, _, width = self._vectors.shape
+        scales, axes, stretches = self.metric
+        dimension = len(scales)
+        wide_axes = np.zeros((len(axes), width))
+        wide_axes[:, :dimension] = axes
         draws = np.empty((count, length, dimension))
         gradients = np.empty((count, length if acceptance else 1, dimension))
         statistics = np.empty((count, length, kernels.STATISTICS))
@@ -67,7 +75,7 @@ class Chains:
         self._states[:, kernels.WANTED_ACCEPTANCE] = acceptance or 0.0
         stage = "warming up" if acceptance else "sampling"
         for chain, (vectors, state) in enumerate(zip(self._vectors, self._states, strict=True)):
-            shared = (*self._program, *self.metric, self._generator, vectors, state)
+            shared = (*self._program, scales, wide_axes, stretches, self._generator, vectors, state)
             outputs = draws[chain], gradients[chain], statistics[chain]
             while state[kernels.DONE] < length:
                 started = perf_counter()

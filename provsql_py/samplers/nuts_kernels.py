@@ -140,6 +140,7 @@ def advance(
 ) -> int:
     """Fill the rows of `draws` from state[DONE] on, in at most `budget` steps; return those taken.
 
+    The rows of `vectors` and `axes` may be padded with zeros.
     Between transitions the chain's point is vectors[PICK], with its gradient and state[DENSITY].
     """
     dimension = len(scales)

@@ -23,6 +23,7 @@ OPERATIONS = (
 (SOFTPLUS, SOFTMINUS, LOGIT_LOSS, LOG1P, LOGADDEXP, MASKED_MULTIPLY, WHERE) = range(16, 23)
 (SQRT, ABSOLUTE, MAXIMUM, LESS, LESS_EQUAL, EQUAL, SIGN, FLOOR, EXPM1) = range(23, 32)
 (ARCTAN, POWER, GAMMALN, DIGAMMA, NDTR, LOG_NDTR) = range(32, 38)
+FIRST_RARE = MAXIMUM
 
 SIGNATURE = types.void(types.uint32[:, ::1], types.uint32[::1], types.float64[::1])
 
@@ -174,8 +175,6 @@ def _rare(memory: np.ndarray, operation: int, out: int, size: int, a: int, b: in
             value = _log_ndtr(value)
         elif operation == POWER:
             value = value ** memory[b + row]
-        elif operation == SQRT:
-            value = np.sqrt(value)
         elif operation == EXPM1:
             value = math.expm1(value)
         elif operation == ARCTAN:
@@ -269,6 +268,9 @@ def interpret(code: np.ndarray, indices: np.ndarray, memory: np.ndarray) -> None
             for row in range(size):
                 left, right = memory[b + row], memory[c + row]
                 memory[out + row] = left if memory[a + row] != 0.0 else right
+        elif operation == SQRT:
+            for row in range(size):
+                memory[out + row] = np.sqrt(memory[a + row])
         elif operation == ABSOLUTE:
             for row in range(size):
                 memory[out + row] = abs(memory[a + row])

@@ -9,7 +9,15 @@ from provsql_py.tape.tracer import Tracer, Value
 from provsql_py.tape.vectors import concatenate
 
 MOST_ENTRIES = 2**29
+# A compiled loop takes this many entries at once, and any left over one by one, which is slower
+# than a whole further turn. It goes one by one throughout if its operands are nearer than SPACING.
+LANES, SPACING = 8, 32
 _CODES = {name: code for code, name in enumerate(kernels.OPERATIONS)}
+
+
+def padded(size: int) -> int:
+    """The length over which to run a loop, for a vector with spare entries at its end."""
+    return size if size <= 2 else -(-size // LANES) * LANES
 
 
 class Pointwise:
@@ -28,7 +36,7 @@ class Pointwise:
         self.result = layout.places[output]
         self.code = np.array(layout.code, dtype=np.uint32)
         self.indices = np.concatenate([[0], *layout.indices]).astype(np.uint32)
-        self.memory = np.zeros(layout.entries)
+        self.memory = np.zeros(layout.entries + LANES)
         for place, array in layout.constants:
             self.memory[place : place + array.size] = array.ravel()
 
@@ -43,7 +51,7 @@ class _Layout:
     """Places each node in memory, and emits the instructions that compute it."""
 
     def __init__(self, nodes: list[Node], output: Node, dimension: int) -> None:
-        self.entries = dimension
+        self.entries = max(padded(dimension), SPACING)
         self.places: dict[Node, int] = {}
         self.code: list[tuple[int, ...]] = []
         self.indices: list[np.ndarray] = []
@@ -73,8 +81,9 @@ class _Layout:
                 self._compute(node)
 
     def _reserve(self, size: int) -> int:
-        self.entries += size
-        return self.entries - size
+        place = self.entries
+        self.entries += size if size <= 2 else max(padded(size), SPACING)
+        return place
 
     def _store(self, array: np.ndarray) -> int:
         self.constants.append((self._reserve(array.size), array))
@@ -97,7 +106,7 @@ class _Layout:
                 self._repeats[node, size] = self._store(np.full(size, node.data))
             else:
                 self._repeats[node, size] = self._reserve(size)
-                self._emit("fill", self._repeats[node, size], size, self.places[node])
+                self._emit("fill", self._repeats[node, size], padded(size), self.places[node])
         return self._repeats[node, size]
 
     def _compute(self, node: Node) -> None:
@@ -120,6 +129,9 @@ class _Layout:
             self._emit(operation, out, size, self._matrices[key], first, arguments[0].size)
         elif operation in ("add", "multiply") and arguments[0].size != arguments[1].size:
             scalar, vector = sorted(arguments, key=lambda each: each.size)
-            self._emit(f"{operation}_scalar", out, size, self.places[vector], self.places[scalar])
+            places = [self.places[vector], self.places[scalar]]
+            self._emit(f"{operation}_scalar", out, padded(size), *places)
         else:
-            self._emit(operation, out, size, *(self._repeated(each, size) for each in arguments))
+            places = [self._repeated(each, size) for each in arguments]
+            in_lanes = _CODES[operation] < kernels.FIRST_RARE
+            self._emit(operation, out, padded(size) if in_lanes else size, *places)
