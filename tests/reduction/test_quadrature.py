@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -62,6 +63,18 @@ def test_marginals_of_correlated_variables():
     for text in ("abs(sub(flat(-inf,inf)@a,1))", "add(flat(-inf,inf)@a,flat(-inf,inf)@b)"):
         with pytest.raises(Declined):
             solution.quantiles(parse(text), LEVELS)
+
+
+@pytest.mark.parametrize("counts", [(400, 300), (60, 5000), (5000, 900), (300, 2000, 500)])
+def test_marginals_across_the_lattice_need_no_further_nodes(counts, monkeypatch):
+    """Each rate is the one before times a ratio, whose posterior is then beta prime."""
+    ratios = [f"exp(flat(-inf,inf)@r{place})" for place in range(len(counts))]
+    rates = accumulate(ratios, "mul({},{})".format)
+    solution = by_quadrature(observations([f"poisson({rate})" for rate in rates], counts))
+    monkeypatch.setattr(solution.lattice.target, "log_density", None)
+    for ratio, (before, count) in zip(ratios[1:], pairwise(counts), strict=True):
+        cuts = solution.quantiles(parse(ratio), LEVELS)
+        np.testing.assert_allclose(stats.betaprime(count, before).cdf(cuts), LEVELS, atol=1e-5)
 
 
 @pytest.mark.parametrize("work", [1, 10**9], ids=["cheap", "costly"])

@@ -34,7 +34,7 @@ class Lattice:
         self.dimension = target.dimension
         self.logs = np.full((1,) * self.dimension, np.nan)
         self.origin = np.zeros(self.dimension, np.int64)
-        self.error = np.inf
+        self.error, self.goal = np.inf, _GOALS[self.dimension - 1]
         self.aliasing = np.ones(self.dimension)  # about the error of every second node, by axis
         self.peaks: Peaks = []
         self._evaluated = 0
@@ -58,7 +58,7 @@ class Lattice:
                 self._grow(growth)
                 errors = self._errors()
                 self.error = float(errors.max()) + self._lost_share()
-                coarse = errors > max(_GOALS[kind], errors.max() / 100)
+                coarse = errors > max(self.goal, errors.max() / 100)
                 if not coarse.any() or not self._refine(coarse):
                     break
         if not self.error <= ACCEPTED_ERROR:
@@ -164,9 +164,13 @@ class Lattice:
         return np.transpose(self.cells) - self.origin
 
     @property
+    def log_sum(self) -> float:
+        """Of the weights, over the largest."""
+        return float(np.log(np.exp(self.logs[self.cells] - self.top).sum()))
+
+    @property
     def log_integral(self) -> float:
-        top = self.top
-        return top + float(np.log(np.exp(self.logs[self.cells] - top).sum())) + self.frame.log_cell
+        return self.top + self.log_sum + self.frame.log_cell
 
 
 def spectrum(box: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,11 +1,13 @@
 """The posterior as the nodes of a lattice: means, marginal quantiles and continuous draws."""
 
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
 
 from provsql_py.circuit.gates import Gate
 from provsql_py.errors import Declined
+from provsql_py.inference.quadrature import slices
 from provsql_py.inference.quadrature.cells import Cells
 from provsql_py.inference.quadrature.frames import frame_for
 from provsql_py.inference.quadrature.lattice import Lattice, extrapolated, spectrum
@@ -120,26 +122,29 @@ class Nodes(Recovered):
             self._tables = {gate: (values, chances)}
         return self._tables[gate]
 
-    def _marginal(self, coordinate: int) -> tuple[np.ndarray, np.ndarray]:
-        """Close values of a coordinate and its distribution function, from sums over slices."""
+    def _slices(self, coordinate: int) -> slices.Slices:
+        """From the nodes at hand if they suffice, or else from a lattice along the coordinate."""
         lattice = self.lattice
         if np.count_nonzero(lattice.frame.factor[coordinate]) > 1:
+            with suppress(Declined):
+                return slices.across(lattice, coordinate)
             peaks = lattice.peaks or [(lattice.frame.centre, lattice.frame.factor)]
             lattice = Lattice(lattice.target, frame_for(peaks, coordinate), 2 * lattice.most_nodes)
             lattice.converge(peaks, self.lowered.work)
-        slices = lattice.cells[coordinate]
-        sums = np.bincount(slices, np.exp(lattice.logs[lattice.cells] - lattice.top))
+        return slices.along(lattice, coordinate)
+
+    def _marginal(self, coordinate: int) -> tuple[np.ndarray, np.ndarray]:
+        """Close values of a coordinate and its distribution function, from sums over slices."""
+        frame, start, sums = self._slices(coordinate)
         first, last = np.flatnonzero(sums > 1e-12 * sums.max())[[0, -1]]
         logs = np.log(np.maximum(sums, 1e-40 * sums.max()))
         around = np.arange(first, last)[:, None] + _KNOTS.astype(int)
-        windows = logs[np.clip(around, slices.min(), len(logs) - 1)]
+        windows = logs[np.clip(around, 0, len(logs) - 1)]
         ceilings = windows[:, 2:4].max(axis=1, keepdims=True) + 1.0
         density = np.exp(np.minimum(windows @ _INTERPOLATION, ceilings)).ravel()
         chances = (np.cumsum(density) - density / 2) / density.sum()
-        indices = np.zeros((len(density), lattice.dimension))
-        indices[:, coordinate] = np.arange(len(density)) / _SUBDIVISIONS
-        indices[:, coordinate] += first - lattice.origin[coordinate]
-        places = lattice.frame.place(indices)[0][:, coordinate]
+        indices = np.arange(len(density)) / _SUBDIVISIONS + (start + first)
+        places = frame.place(indices[:, None])[0][:, 0]
         return (places, chances) if places[0] < places[-1] else (places[::-1], 1 - chances[::-1])
 
     def draw(self, count: int, rng: np.random.Generator) -> Draws:
