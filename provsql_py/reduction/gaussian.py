@@ -54,7 +54,7 @@ class Block:
             g: c for c, g in enumerate(dict.fromkeys([*numbers, *(g.scale for g in groups)]))
         }
         self.inputs = list(columns)[1:]
-        self._scales = [columns[group.scale] for group in groups]
+        self._scales = np.array([columns[group.scale] for group in groups])
         self._counts = np.array([group.weight for group in groups])
         self._constant = sum(g.constant for g in groups) + self.size / 2 * np.log(2 * np.pi)
         widths = [1 + len({m.coefficient for m in g.residual} - {gates.UNIT}) for g in groups]
@@ -93,8 +93,11 @@ class Block:
                 sparse.append((slots, values))
         return designs
 
-    def _find_ties(self, groups: Sequence[Group]) -> tuple[list[int], np.ndarray, np.ndarray]:
-        """Priors with a random scale between variables, and their own and the data's precision."""
+    def _find_ties(self, groups: Sequence[Group]) -> tuple[np.ndarray, ...]:
+        """Priors with a random scale between variables, and their own precision by Gram matrix.
+
+        Then the Gram matrices of the data on those variables, and the precision from these.
+        """
         ties = [
             number
             for number, group in enumerate(groups)
@@ -113,7 +116,8 @@ class Block:
             if not diagonals[observed][:, touched].any():
                 touched[:] = True
             data[:, column] = diagonals[:, touched].mean(axis=1) * observed
-        return ties, own, data
+        informing = np.flatnonzero(data.any(axis=1))
+        return np.array(ties, int), own, informing, data[informing]
 
     def _weights(self, inputs: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """Each group's weight and each coefficient, at each point."""
@@ -122,11 +126,11 @@ class Block:
             table[:, column] = values[:, 0]
         scales, coefficients = table[:, self._scales], table[:, : len(self.equations.origin)]
         weights = np.where(scales > 0, 1 / np.square(scales), np.nan)
-        ties, own, data = self._ties
-        if ties:
+        ties, own, observed, data = self._ties
+        if len(ties):
             products = self._unanchored.products(coefficients)
-            pull = (weights[:, self._unanchored.owners] * products)[:, data.any(axis=1)]
-            limits = _STIFFEST * (pull @ data[data.any(axis=1)]) / (products @ own)
+            pull = weights[:, self._unanchored.owners[observed]] * products[:, observed]
+            limits = _STIFFEST * (pull @ data) / (products @ own)
             weights[:, ties] = np.minimum(weights[:, ties], np.where(limits > 0, limits, np.inf))
         return weights, coefficients
 

@@ -6,6 +6,7 @@ A_gaᵀ A_gb. Variables are sparse (see `Pattern`) or dense; the constant 1 is t
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
@@ -134,15 +135,13 @@ class NormalEquations:
                 corner = corner - np.einsum("pav,pbv->pab", pulls, border)
             else:
                 corner = corner - np.ascontiguousarray(pulls) @ np.ascontiguousarray(border).mT
-        places = np.arange(self.dense_size)
-        corner[:, places, places] += (8 + self.dense_size) * EPSILON * dense_diagonal + 1e-300
+        diagonal = np.einsum("paa->pa", corner)
+        diagonal += (8 + self.dense_size) * EPSILON * dense_diagonal + 1e-300
         return Factors(pivots, lower, border, _cholesky(corner), sparse_diagonal, dense_diagonal)
 
     def loadings(self, factors: Factors) -> np.ndarray:
         """M at each point, with x = Mᵀ·(z, 1) + e for standard normal z and sparse noise e."""
-        corner = factors.corner.copy()
-        corner[:, -1, -1] = 1.0
-        whitening = np.linalg.inv(corner)
+        whitening = _whitening(factors.corner)
         loadings = whitening @ self.basis
         if self.sparse_size:
             pulls = factors.border / factors.pivots[:, None, :]
@@ -155,9 +154,7 @@ class NormalEquations:
 
         The rows are read again, so that what cancelled in the Gram matrices is recovered.
         """
-        corner = factors.corner[0].copy()
-        corner[-1, -1] = 1.0
-        whitening = np.linalg.inv(corner)
+        whitening = _whitening(factors.corner)[0]
         pulls = factors.border / factors.pivots[:, None, :]
         self.pattern.backward(factors.lower, pulls)
         shear = -whitening @ pulls[0]
@@ -177,14 +174,35 @@ class NormalEquations:
             )
             groups.append(moved)
         result = NormalEquations(self.pattern, groups, basis, np.append(0.0, coefficients[0, 1:]))
-        result.log_volume = self.log_volume - float(np.log(np.diag(corner)).sum())
+        result.log_volume = self.log_volume - float(np.log(factors.roots[0, :-1]).sum())
         return result
+
+
+def _whitening(corners: np.ndarray) -> np.ndarray:
+    """The inverses of triangular factors, with the last diagonal entry of each taken as 1."""
+    count, size, _ = corners.shape
+    if count < size:
+        corners = corners.copy()
+        corners[:, -1, -1] = 1.0
+        return np.linalg.inv(corners)
+    reciprocals = 1 / np.diagonal(corners, axis1=1, axis2=2)
+    reciprocals[:, -1] = 1.0
+    inverses = np.zeros(corners.shape)
+    np.einsum("paa->pa", inverses)[:] = reciprocals
+    for row in range(1, size):
+        pulled = corners[:, row, None, :row] @ inverses[:, :row, :row]
+        inverses[:, row, :row] = pulled[:, 0] * -reciprocals[:, row, None]
+    return inverses
 
 
 def _cholesky(matrices: np.ndarray) -> np.ndarray:
     """numpy refuses a whole batch for one matrix, so the batch is halved until that one is found."""
+    finite = np.isfinite(matrices.sum(axis=(1, 2)))
+    if finite.all():
+        with suppress(np.linalg.LinAlgError):
+            return np.linalg.cholesky(matrices)
     factors = np.full_like(matrices, np.nan)
-    pending = [np.flatnonzero(np.isfinite(matrices.sum(axis=(1, 2))))]
+    pending = [np.flatnonzero(finite)]
     while pending:
         poll()
         batch = pending.pop()
