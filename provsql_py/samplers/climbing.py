@@ -18,7 +18,8 @@ STEPS_AFTER_A_PEAK = 15
 MOST_SETBACKS = 10
 SMALL_GAIN = 0.2
 LENGTHS = np.array([1.0, 0.4, 0.1, 1e-2, 1e-3, 1e-5, 2.0, 5.0, 20.0])
-WORK_WORTH_SPARING = 2000
+# For one trial of every run. Below it, a second call costs more than the trials that it spares.
+WORK_WORTH_SPARING = 30_000
 FLATTEST = 1e-4
 EPSILON = np.finfo(float).eps
 # Beyond these, a standard deviation is taken for infinite and for zero.
@@ -45,7 +46,8 @@ class Climb:
         # Tracing the gradient pays only when it saves many evaluations.
         few = dimension <= (8 if target.work < 500 else 3)
         self._use_gradient = target.differentiable and target.smooth and not few
-        self._stencil = _stencil(dimension, gradient=self._use_gradient)
+        self._pairs = np.nonzero(np.tri(dimension, k=-1))
+        self._stencil = _stencil(dimension, self._pairs, gradient=self._use_gradient)
         self.points = starts.copy()
         self.values = target.log_density(starts)
         size = np.sqrt(1.0 + np.abs(self.values))[:, None, None]
@@ -113,17 +115,17 @@ class Climb:
         spans = np.maximum(spans, np.sqrt(1e4 * EPSILON * np.abs(self.values[runs])))
         spans = np.maximum(spans, 1e3 * EPSILON * (np.abs(points) / self.widths(runs)).max(axis=1))
         spans = spans[:, None, None]
-        trials = (points[:, None, :] + spans * (self._stencil @ bases.mT)).reshape(-1, dimension)
+        trials = points[:, None, :] + spans * (self._stencil @ bases.mT)
         if self._use_gradient:
-            values, gradients = target.log_density_and_gradient(trials)
+            values, gradients = target.log_density_and_gradient(trials.reshape(-1, dimension))
             gradients[values == -np.inf] = np.nan
             gradients = gradients.reshape(len(runs), -1, dimension) @ bases
             changes = (gradients[:, :1] - gradients[:, 1:]) / spans
             return gradients[:, 0], (changes + changes.mT) / 2
-        rises = target.log_density(trials).reshape(len(runs), -1) - self.values[runs, None]
+        rises = self._log_densities(trials) - self.values[runs, None]
         ahead, behind = rises[:, :dimension], rises[:, dimension : 2 * dimension]
         bends = ahead + behind
-        first, second = np.nonzero(np.tri(dimension, k=-1))
+        first, second = self._pairs
         pairs = rises[:, 2 * dimension :].reshape(len(runs), 2, -1).sum(axis=1)
         hessians = bends[:, :, None] * np.eye(dimension)
         hessians[:, first, second] = (pairs - bends[:, first] - bends[:, second]) / 2
@@ -139,22 +141,26 @@ class Climb:
     def _search_line(self, runs: np.ndarray, steps: np.ndarray, promised: np.ndarray) -> np.ndarray:
         """Move each run to the best of the trial lengths, and return what that gained."""
         trials = self.points[runs, None, :] + LENGTHS[:, None] * steps[:, None, :]
-        values = np.full(trials.shape[:2], -np.inf)
-        wanted = np.ones(values.shape, dtype=bool)
-        if self._target.work > WORK_WORTH_SPARING:
+        if self._target.work * len(runs) > WORK_WORTH_SPARING:
             # A whole step that gains about what the quadratic promised needs no rivals.
+            values = np.full(trials.shape[:2], -np.inf)
             values[:, 0] = self._target.log_density(trials[:, 0])
-            wanted[np.abs(values[:, 0] - self.values[runs] - promised) < 0.2 * promised + 1e-3] = (
-                False
-            )
-            wanted[:, 0] = False
-        values[wanted] = self._target.log_density(trials[wanted])
+            kept = np.abs(values[:, 0] - self.values[runs] - promised) < 0.2 * promised + 1e-3
+            if not kept.all():
+                values[~kept, 1:] = self._log_densities(trials[~kept, 1:])
+        else:
+            values = self._log_densities(trials)
         best = values.argmax(axis=1)
         gains = values.max(axis=1) - self.values[runs]
         moved = np.flatnonzero(gains > 0)
         self.points[runs[moved]] = trials[moved, best[moved]]
         self.values[runs[moved]] = values[moved, best[moved]]
         return gains
+
+    def _log_densities(self, trials: np.ndarray) -> np.ndarray:
+        """At points (runs, trials, dimension)."""
+        points = trials.reshape(-1, self._target.dimension)
+        return self._target.log_density(points).reshape(trials.shape[:2])
 
     def _note_widths(self, runs: np.ndarray) -> None:
         widths = self.widths(runs)
@@ -186,11 +192,10 @@ class Climb:
                 self.outcomes[joined] = Outcome.JOINED
 
 
-def _stencil(dimension: int, *, gradient: bool) -> np.ndarray:
+def _stencil(dimension: int, pairs: tuple[np.ndarray, ...], *, gradient: bool) -> np.ndarray:
     """The offsets at which to evaluate: each axis for a gradient; for values, also their pairs."""
     axes = np.eye(dimension)
     if gradient:
         return np.vstack([np.zeros(dimension), axes])
-    first, second = np.nonzero(np.tri(dimension, k=-1))
-    pairs = axes[first] + axes[second]
-    return np.vstack([axes, -axes, pairs, -pairs])
+    diagonals = axes[pairs[0]] + axes[pairs[1]]
+    return np.vstack([axes, -axes, diagonals, -diagonals])
