@@ -171,10 +171,8 @@ class _Mixture:
             self.variances = law.data.variance(*self.values)
         self.mean = weights @ self.means
         self.squares = np.square(self.means - self.mean)
-        self.between, self.within = (
-            weights @ self.squares,
-            (weights[:, None] * self.variances).sum(0),
-        )
+        self.between = weights @ self.squares
+        self.within = weights @ np.broadcast_to(self.variances, self.means.shape)
         self.deviation = np.sqrt(self.between + self.within)
         self.settled = np.ones((2, shape[1]), bool)
 

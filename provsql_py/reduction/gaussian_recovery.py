@@ -110,7 +110,7 @@ class GaussianRecovery:
 
         def moments(factors: Factors, _: Arrays) -> np.ndarray:
             loadings = equations.loadings(factors)
-            variances = np.square(loadings[:, :-1]).sum(axis=1)
+            variances = _dense_variances(loadings)
             own = equations.pattern.inverse_diagonal(factors.pivots, factors.lower)
             variances[:, : equations.sparse_size] += own
             return np.hstack([loadings[:, -1], np.sqrt(variances)])
@@ -165,7 +165,7 @@ class GaussianRecovery:
             def moments(factors: Factors, arrays: Arrays) -> np.ndarray:
                 scales = dict(zip(extra, arrays, strict=True))
                 loadings, sparse = self._combination(form, rows, factors, scales)
-                variances = np.square(loadings[:, :-1]).sum(axis=1)
+                variances = _dense_variances(loadings)
                 if len(sparse) == 1:
                     own = equations.pattern.inverse_diagonal(factors.pivots, factors.lower)
                     variances += own[:, sparse[0][0]] * np.square(sparse[0][1])
@@ -229,6 +229,10 @@ class GaussianRecovery:
         noise = fresh_leaf("normal", (gates.NOUGHT, gates.UNIT), size)
         inputs = [*self._inputs, noise]
         return computed(lambda *arrays: self._each_batch(draw, size, arrays), inputs, size)
+
+
+def _dense_variances(loadings: np.ndarray) -> np.ndarray:
+    return np.einsum("pzv,pzv->pv", loadings[:, :-1], loadings[:, :-1])
 
 
 def _without_offsets(form: Form) -> tuple[Form, list[Gate]]:

@@ -142,12 +142,13 @@ class NormalEquations:
     def loadings(self, factors: Factors) -> np.ndarray:
         """M at each point, with x = Mᵀ·(z, 1) + e for standard normal z and sparse noise e."""
         whitening = _whitening(factors.corner)
-        loadings = whitening @ self.basis
-        if self.sparse_size:
-            pulls = factors.border / factors.pivots[:, None, :]
-            self.pattern.backward(factors.lower, pulls)
-            loadings[:, :, : self.sparse_size] -= whitening @ pulls
-        return loadings
+        if not self.sparse_size:
+            return whitening @ self.basis
+        pulls = factors.border / factors.pivots[:, None, :]
+        self.pattern.backward(factors.lower, pulls)
+        sheared = np.tile(self.basis, (len(pulls), 1, 1))
+        sheared[:, :, : self.sparse_size] -= pulls
+        return whitening @ sheared
 
     def anchored(self, factors: Factors, coefficients: np.ndarray) -> "NormalEquations":
         """The same equations, in coordinates that are centred and white at one point.

@@ -56,20 +56,26 @@ class Nodes(Recovered):
         It can if the lattice resolves the product, and the negligible nodes stay negligible.
         """
         lattice = self.lattice
+        weights = np.exp(lattice.logs[lattice.cells] - lattice.top)
         with np.errstate(all="ignore"):
-            terms = values * np.exp(lattice.logs[lattice.cells] - lattice.top)[:, None]
-            terms /= np.abs(terms).sum(axis=0) + 1e-300
-        trusted = np.isfinite(terms).all(axis=0)
-        trusted &= np.abs(terms[~lattice.alive[lattice.cells]]).sum(axis=0) < _TRUSTED_ERROR
+            shares = np.array([weights, weights * ~lattice.alive[lattice.cells]])
+            totals, outskirts = shares @ np.abs(values)
+            totals += 1e-300
+            trusted = np.isfinite(totals) & (outskirts < _TRUSTED_ERROR * totals)
         columns = np.flatnonzero(trusted)
+        values, totals = values if trusted.all() else values[:, columns], totals[columns]
         if len(columns) > 2 * _MIXTURES:
             signs = np.sign(
                 np.sin(np.outer(np.arange(1, len(columns) + 1) ** 2, _KNOTS[-_MIXTURES:] + 0.7))
             )
             limit = _TRUSTED_ERROR * np.sqrt(len(columns))
-            if all(self._error(mixture) < limit for mixture in (terms[:, columns] @ signs).T):
+            with np.errstate(all="ignore"):
+                mixtures = (signs.T / totals) @ values.T * weights
+            if all(self._error(mixture) < limit for mixture in mixtures):
                 return trusted
-        trusted[columns] = [self._error(terms[:, column]) < _TRUSTED_ERROR for column in columns]
+        trusted[columns] = [
+            self._error(terms) < _TRUSTED_ERROR for terms in values.T * weights / totals[:, None]
+        ]
         return trusted
 
     def _error(self, terms: np.ndarray) -> float:
