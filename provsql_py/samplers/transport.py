@@ -14,6 +14,8 @@ import numpy as np
 from provsql_py import tape
 from provsql_py.samplers.target import Group, Target
 from provsql_py.tape import Batched, Tracer
+from provsql_py.tape.functions import unary
+from provsql_py.tape.graph import as_slice
 
 MOST_GROUPS = 8
 
@@ -36,7 +38,8 @@ class Transport:
             new = _replace(new, group.coordinates, (own - mean) / deviation)
             mean, deviation = tape.substitute([mean, deviation], old)
             old = _replace(old, group.coordinates, mean + deviation * own)
-            log_jacobian += tape.total(np.log(deviation) + np.zeros(own.size))
+            # The plain operation, since rewriting would compute the deviation a second time.
+            log_jacobian += tape.total(unary("log", deviation) + np.zeros(own.size))
         self.density: Tracer = tape.substitute([target.density], old)[0] + log_jacobian
         self._old, self._new = Batched([old]), Batched([new])
 
@@ -48,6 +51,10 @@ class Transport:
 
 
 def _replace(vector: Tracer, places: np.ndarray, values: Any) -> Tracer:
+    if run := as_slice(places):
+        ends = (np.arange(run.start), np.arange(run.stop, vector.size))
+        before, after = ([vector[end]] if len(end) else [] for end in ends)
+        return tape.concatenate([*before, values, *after])
     order = np.arange(vector.size)
     order[places] = vector.size + np.arange(len(places))
     return tape.concatenate([vector, values])[order]

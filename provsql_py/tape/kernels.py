@@ -38,7 +38,7 @@ TILE: Any = np.uint64(1024)
 # Nothing here allocates, so reference counting, which would outweigh a short loop, is turned off.
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
 _inlined = njit(fastmath={"contract"}, forceinline=True, **OPTIONS)
-_summing = njit(fastmath={"contract", "reassoc"}, **OPTIONS)
+_summing = njit(fastmath={"contract", "reassoc"}, forceinline=True, **OPTIONS)
 
 
 @_inlined

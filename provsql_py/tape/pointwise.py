@@ -12,6 +12,8 @@ MOST_ENTRIES = 2**29
 # A compiled loop takes this many entries at once, and any left over one by one, which is slower
 # than a whole further turn. It goes one by one throughout if its operands are nearer than SPACING.
 LANES, SPACING = 8, 32
+# Columns up to this length are worth a padded copy of their matrix.
+SHORT_COLUMN = 128
 _CODES = {name: code for code, name in enumerate(kernels.OPERATIONS)}
 
 
@@ -36,7 +38,9 @@ class Pointwise:
         self.result = layout.places[output]
         self.code = np.array(layout.code, dtype=np.uint32)
         self.indices = np.concatenate([[0], *layout.indices]).astype(np.uint32)
-        self.memory = np.zeros(layout.entries + LANES)
+        # Vectors start on a cache line, and the last may be read past its end.
+        memory = np.zeros(layout.entries + 2 * LANES)
+        self.memory = memory[-memory.ctypes.data // memory.itemsize % LANES :]
         for place, array in layout.constants:
             self.memory[place : place + array.size] = array.ravel()
 
@@ -81,8 +85,8 @@ class _Layout:
                 self._compute(node)
 
     def _reserve(self, size: int) -> int:
-        place = self.entries
-        self.entries += size if size <= 2 else max(padded(size), SPACING)
+        place = self.entries if size <= 2 else padded(self.entries)
+        self.entries = place + (size if size <= 2 else max(padded(size), SPACING))
         return place
 
     def _store(self, array: np.ndarray) -> int:
@@ -123,10 +127,15 @@ class _Layout:
             wide = node.data.shape[1] >= size
             stored = node.data if wide else node.data.T
             key = (stored.ctypes.data, stored.shape, stored.strides)
-            if key not in self._matrices:
-                self._matrices[key] = self._store(stored)
+            if not wide and size < SHORT_COLUMN:
+                spare = np.zeros((len(stored), padded(size) - size))
+                matrix, size = self._store(np.hstack([stored, spare])), padded(size)
+            elif key in self._matrices:
+                matrix = self._matrices[key]
+            else:
+                matrix = self._matrices[key] = self._store(stored)
             operation = "rows_dot" if wide else "columns_sum"
-            self._emit(operation, out, size, self._matrices[key], first, arguments[0].size)
+            self._emit(operation, out, size, matrix, first, arguments[0].size)
         elif operation in ("add", "multiply") and arguments[0].size != arguments[1].size:
             scalar, vector = sorted(arguments, key=lambda each: each.size)
             places = [self.places[vector], self.places[scalar]]
