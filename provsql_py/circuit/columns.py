@@ -60,11 +60,16 @@ class Column:
         """The column of a text. Its payload is not looked at yet."""
         column = _by_text.get(text)
         if column is None:
-            header = _HEADER.match(text)
-            if header is None:
-                raise MalformedValue(f"{text[:40]!r} is not a column")
-            column = _by_text[text] = cls(None, checked_rows(int(header[2])), text)
+            column = _by_text[text] = cls.unshared(text)
         return column
+
+    @classmethod
+    def unshared(cls, text: str) -> "Column":
+        """Like `read`, for a column that no gate holds directly."""
+        header = _HEADER.match(text)
+        if header is None:
+            raise MalformedValue(f"{text[:40]!r} is not a column")
+        return cls(None, checked_rows(int(header[2])), text)
 
     @property
     def absent(self) -> bool:

@@ -142,8 +142,8 @@ class Ids:
             raise MalformedValue(f"{text[:40]!r} is not a column of identities")
         ids = cls()
         ids._text, ids.low, ids.high = text, int(header[1]), int(header[2])
-        ids._numbers = Column.read(fields[1]) if len(fields) > 1 else None
-        ids._codes = Column.read(fields[2]) if len(fields) > 2 else None
+        ids._numbers = Column.unshared(fields[1]) if len(fields) > 1 else None
+        ids._codes = Column.unshared(fields[2]) if len(fields) > 2 else None
         ids.patterns = (pattern,)
         if len(fields) > 2:
             ids.patterns = unpack(fields[3]).decode(errors="replace").split("\n")

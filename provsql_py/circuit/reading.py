@@ -178,12 +178,9 @@ def _special_form(op: str, args: list[Gate], tag: str) -> Gate:
             return gates.plate(match[1], checked_rows(int(match[2])), args[0], tag)
     elif tag and op == "dirichlet":
         return _dirichlet(args, _identity(tag))
-    elif tag and families.exists(op):
-        family = families.get(op)
-        _expect(op, args, [VECTOR if p.vector else NUMBER for p in family.parameters])
-        _check_parameters(family, args)
-        if family.location_scale and args[family.location_scale[1]] is gates.NOUGHT:
-            return gates.intern("named", (args[family.location_scale[0]],), None, _identity(tag))
+    elif tag and (found := _family(op[:80])):
+        family, kinds = found
+        _expect(op, args, kinds)
         return gates.leaf(family, args, _identity(tag))
     elif args and not tag:
         if op == "let":
@@ -206,6 +203,15 @@ def _check_parameters(family: "Family", args: list[Gate]) -> None:
     is_grid = family.name.endswith("empirical_cdf")
     if first != second or first <= is_grid or args[1].flags or (is_grid and args[0].flags):
         raise MalformedValue(f"the tables of {family.name} do not fit together")
+
+
+@lru_cache(maxsize=128)
+def _family(name: str) -> tuple[families.Family, list[str]] | None:
+    """A family, and the kinds of its parameters."""
+    if not families.exists(name):
+        return None
+    family = families.get(name)
+    return family, [VECTOR if parameter.vector else NUMBER for parameter in family.parameters]
 
 
 def _dirichlet(alphas: list[Gate], whole: str | Ids) -> Gate:

@@ -2,7 +2,6 @@
 
 import gc
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -234,8 +233,10 @@ def ask(targets: Sequence[Gate], evidence: Gate | None, settings: Settings) -> Q
         and len(targets) == 1
         and settings.inference_method in _UNFORCED
     ):
-        with suppress(Declined):
+        try:  # noqa: SIM105, suppress would cost every group a microsecond
             targets, evidence = [conjugate.shortcut(targets[0], evidence)], gates.ONE
+        except Declined:
+            pass
     question = Question(targets, posterior_of(evidence, settings))
     if question.unconnected:
         runtime.warn(

@@ -76,6 +76,8 @@ def _across_rows(op: str, rows: int, template: NDArray[Any]) -> Any:
 
 
 def _element(vector: NDArray[Any], index: NDArray[Any]) -> Any:
+    if not index.ndim and 1 <= index <= vector.shape[-1] and index % 1 == 0:
+        return vector[..., int(index) - 1]
     inside = (index >= 1) & (index <= vector.shape[-1]) & (index % 1 == 0)
     shape = np.broadcast_shapes(vector.shape[:-1], index.shape)
     places = np.broadcast_to(np.where(inside, index - 1, 0).astype(np.intp), shape)
