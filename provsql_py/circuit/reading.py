@@ -181,6 +181,9 @@ def _special_form(op: str, args: list[Gate], tag: str) -> Gate:
     elif tag and (found := _family(op[:80])):
         family, kinds = found
         _expect(op, args, kinds)
+        _check_parameters(family, args)
+        if family.location_scale and args[family.location_scale[1]] is gates.NOUGHT:
+            return gates.intern("named", (args[family.location_scale[0]],), None, _identity(tag))
         return gates.leaf(family, args, _identity(tag))
     elif args and not tag:
         if op == "let":
