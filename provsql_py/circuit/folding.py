@@ -81,12 +81,13 @@ class Folder:
             return
         self.chunk = max(16, _CHUNK_BYTES // len(rows[0]))
         head, tails = _behead(rows)
-        outlines = tails.encode().translate(None, _NOT_PUNCTUATION).split(b"\n")
-        if len(outlines) != len(rows) or "\n" in head:
+        outline = tails.encode().translate(None, _NOT_PUNCTUATION) + b"\n"
+        if outline.count(b"\n") != len(rows) or "\n" in head:
             raise MalformedValue("a row is not a well-formed value")
-        if outlines.count(outlines[0]) == len(rows):
+        if outline == outline[: outline.index(b"\n") + 1] * len(rows):
             self._fold(rows, owners, head, tails)
             return
+        outlines = outline[:-1].split(b"\n")
         for group, its_owners in _grouped(outlines, rows, owners):
             self._fold(group, its_owners, *_behead(group))
 
@@ -148,13 +149,18 @@ def _columns(lines: str, rows: int) -> Iterator[list[str]]:
 
     Splitting costs by the piece, so only what varies between two commas is split at its brackets.
     """
-    for cells in _aligned(lines.replace("\n", ",").split(","), rows):
+    closings = lines[len(lines.rstrip(")")) :]
+    body = lines.replace(closings + "\n", ",").removesuffix(closings)
+    if "\n" in body:
+        closings, body = "", lines.replace("\n", ",")
+    for cells in _aligned(body.split(","), rows):
         if len(cells) == 1:
             yield from ([piece] for piece in pieces(cells[0]))
         elif "(" in cells[0] or ")" in cells[0]:
             yield from _aligned(pieces(",".join(cells)), rows)
         else:
             yield cells
+    yield from ([closing] for closing in closings)
 
 
 def _aligned(everything: list[str], rows: int) -> Iterator[list[str]]:
@@ -180,7 +186,7 @@ def _behead(rows: list[str]) -> tuple[str, str]:
 
     The head ends with a whole piece, or inside an identity, just before its number.
     """
-    head = commonprefix(rows)  # noqa: RUF071, these are no paths
+    head = commonprefix([min(rows), max(rows)])  # noqa: RUF071, these are no paths
     whole = max(head.rfind(","), head.rfind("(")) + 1
     in_identity = 0 <= head.rfind(")", whole) < len(head) - 1 and "|" not in head[whole:]
     head = head.rstrip("0123456789") if in_identity else head[:whole]
@@ -224,9 +230,9 @@ def _roles(row: list[str]) -> list[str]:
 def _plays(column: Varying, role: str) -> bool:
     """Whether all of a column that varies has the role of its first piece."""
     stub, ends = column
-    joined = f",{','.join(ends)},"
+    joined = ",".join(ends)
     if role == _IDENTITY:
         return "|" not in joined and (bool(stub) or joined.count(ends[0][:2]) == len(ends))
-    if role != _NUMBER or "$" in joined or "^" in joined or ",," in joined:
+    if role != _NUMBER or "$" in joined or "^" in joined or not all(ends):
         return False
-    return not _IN_TOKEN.search(joined)
+    return "-" not in joined or not _IN_TOKEN.search(joined)

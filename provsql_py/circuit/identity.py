@@ -248,7 +248,8 @@ class IdsCollector:
             if suffix:
                 bare = map(str.removesuffix, bare, repeat(suffix))
             digits = " ".join(bare) + " "
-            whole = len(digits) + len(ends) * (len(prefix + suffix) - 1) == len("".join(ends))
+            cut = len(prefix + suffix)
+            whole = not cut or len(digits) + len(ends) * (cut - 1) == len("".join(ends))
             if whole and digits.count(" ") == len(ends) and _NUMBERS.fullmatch(digits):
                 self._codes.append(np.broadcast_to(self._code(pattern), len(ends)))
                 self._gathered += np.fromstring(digits, np.int64, sep=" ").data

@@ -74,7 +74,7 @@ def fresh(name: str) -> Callable[..., bytes]:
             if len(text) > INLINE_BYTES or BRACKET not in text:
                 return finish(text, identity.fresh(), parameters)
             last, prefix = parameters, text + _CONNECTION
-        return b"%b%d" % (prefix, next(serial))
+        return prefix + dumps(next(serial))
 
     return construct
 

@@ -20,6 +20,7 @@ from provsql_py.pg.arguments import BRACKET
 from provsql_py.pg.values import dump, has_token, load
 
 TRUE, FALSE = "one()", "zero()"
+_join = b"".join
 _CONDITIONED = "conditioned("
 
 
@@ -27,7 +28,9 @@ def observe(x: bytes, datum: float) -> bytes:
     """The event that x took this value. Every row comes through here."""
     if datum - datum or BRACKET not in x:
         return observe_weighted(arguments.decoded(x), datum, 1.0).encode()
-    return b"observe(%b,%b)" % (x, dumps(datum).removesuffix(b".0"))  # `number_text`, inlined
+    return _join(
+        (b"observe(", x, b",", dumps(datum).removesuffix(b".0"), b")")
+    )  # `number_text`, inlined
 
 
 def observe_weighted(x: str, datum: float, weight: float) -> str:
