@@ -65,7 +65,7 @@ def measure(connection: psycopg.Connection, name: str) -> tuple[float, list[list
 
 
 def main() -> None:
-    table, ours, theirs = Table(), [], []
+    table, times = Table(), {}
     with database() as connection:
         for name in sys.argv[1:] or [name for name in MODELS if name != SLOWEST]:
             found = rivals(name)
@@ -74,9 +74,11 @@ def main() -> None:
                 verify(name, rows, found["nutpie"])
             rival = min(found, key=lambda each: found[each]["cost"])
             table.faster(name, seconds, rival, found[rival]["cost"], 2)
-            ours.append(seconds)
-            theirs.append(found[rival]["cost"])
-    table.faster("geometric mean", geometric_mean(ours), "the faster", geometric_mean(theirs), 10)
+            times[name] = seconds, found[rival]["cost"]
+    for label, names in ("the seven standard models", list(MODELS)[:7]), ("all", list(times)):
+        if pairs := [times[name] for name in names if name in times]:
+            ours, theirs = map(geometric_mean, zip(*pairs, strict=True))
+            table.faster(f"geometric mean, {label}", ours, "the faster", theirs, 10)
 
 
 if __name__ == "__main__":
