@@ -114,7 +114,9 @@ def _expand(declaration: re.Match[str]) -> str:
     name, result, traits = declaration["name"], declaration["result"], declaration["traits"].strip()
     arguments = _arguments(declaration["arguments"])
     private = "_py_" + name.strip('"')
-    inlined, rows = result in _GATE_TYPES, result.startswith(("SETOF", "TABLE"))
+    # A final function is never inlined, and a call of PL/pgSQL costs less than one of SQL.
+    inlined = result in _GATE_TYPES and not name.startswith("_finish_")
+    rows = result.startswith(("SETOF", "TABLE"))
     on_bytes = declaration["bytes"]
     conversions = dict.fromkeys(_GATE_TYPES if on_bytes else (), "bytea") | {"target": "text"}
     script = _PYTHON.format(

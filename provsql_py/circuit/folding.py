@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import repeat
 from os.path import commonprefix
+from typing import cast
 
 import numpy as np
 
@@ -29,13 +30,25 @@ class Folder:
     """Append to `rows`, and call `flush` once there are `chunk` of them.
 
     The groups of a GROUP BY can share a folder, so that small groups too are folded in full chunks.
-    Then append each row's owner to `owners`, as the first eight of sixteen bytes, little-endian.
-    Otherwise the owner is 0.
+    From the row on at which `shared` is set, append each row's owner to `owners`, as the first eight
+    of sixteen bytes, little-endian. Rows before it belong to `first_owner`.
     """
 
-    __slots__ = ("_interrupted", "_parts", "_shapes", "chunk", "owners", "rows", "skipped")
+    __slots__ = (
+        "_interrupted",
+        "_parts",
+        "_shapes",
+        "chunk",
+        "first_owner",
+        "owners",
+        "rows",
+        "shared",
+        "skipped",
+    )
 
-    def __init__(self) -> None:
+    def __init__(self, first_owner: int = 0) -> None:
+        self.first_owner = first_owner
+        self.shared = False
         self.rows: list[str | None] = []
         self.owners: list[bytes] = []
         self.chunk = 64
@@ -69,10 +82,15 @@ class Folder:
 
     def _fold_waiting(self) -> None:
         waiting, self.rows = self.rows, []
-        owners = np.frombuffer(b"".join(self.owners) or bytes(16 * len(waiting)), "<i8")[::2].copy()
-        self.owners = []
-        rows = list(filter(None, waiting))
-        if len(rows) < len(waiting):
+        handles, self.owners = self.owners, []
+        if len(handles) == len(waiting):
+            owners = np.frombuffer(b"".join(handles), "<i8")[::2].copy()
+        else:  # the first rows came when there was only one owner
+            owners = np.full(len(waiting), self.first_owner)
+            owners[len(waiting) - len(handles) :] = np.frombuffer(b"".join(handles), "<i8")[::2]
+        rows = cast(list[str], waiting)
+        if not all(waiting):
+            rows = list(filter(None, waiting))
             present = np.fromiter(map(bool, waiting), bool, len(waiting))
             for owner, count in Counter(owners[~present].tolist()).items():
                 self.skipped[owner] = self.skipped.get(owner, 0) + count

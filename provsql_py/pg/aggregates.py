@@ -36,7 +36,8 @@ def step(handle: bytes | None, row: str | None) -> bytes:
         folder = _open[handle]  # type: ignore[index]
     except KeyError:
         handle, folder = _start(handle)
-    folder.owners.append(handle)  # type: ignore[arg-type]
+    if folder.shared:
+        folder.owners.append(handle)  # type: ignore[arg-type]
     rows = folder.rows
     rows.append(row)
     if len(rows) >= folder.chunk:
@@ -58,7 +59,7 @@ def _start(handle: bytes | None) -> tuple[bytes, Folder]:
     if handle is not None:
         if handle not in _closed:
             raise _not_running()
-        return handle, _open.setdefault(handle, Folder())
+        return handle, _open.setdefault(handle, Folder(_owner(handle)))
     # An error or a LIMIT leaves aggregates unfinished. None outlives its transaction.
     transaction = spi.value("SELECT pg_catalog.date_part('epoch', pg_catalog.now())")
     if transaction != _transaction:
@@ -67,10 +68,15 @@ def _start(handle: bytes | None) -> tuple[bytes, Folder]:
         _closed.clear()
     # The random half keeps another role from finishing an aggregate that was left unfinished.
     handle = next(_handles).to_bytes(8, "little") + os.urandom(8)
-    folder, members = _shared = _shared or (Folder(), [])
+    folder, members = _shared = _shared or (Folder(_owner(handle)), [])
+    folder.shared = bool(members)
     members.append(handle)
     _open[handle] = folder
     return handle, folder
+
+
+def _owner(handle: bytes) -> int:
+    return int.from_bytes(handle[:8], "little")
 
 
 def _close(folder: Folder) -> None:
@@ -90,7 +96,7 @@ def _collect(state: State) -> tuple[list[tuple[int, str]], int]:
         if state in _open:
             _close(_open[state])
         folders = [table.pop(state) for table in (_closed, _open) if state in table]
-        owner = int.from_bytes(state[:8], "little")
+        owner = _owner(state)
         if not folders:
             raise _not_running()
     else:
