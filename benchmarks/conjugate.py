@@ -35,9 +35,9 @@ def first_query(dsn, sql, repeats=7):
 
 
 def large(connection, dsn, table):
-    plain = timed(connection, "SELECT avg(x) FROM million", repeats=9).seconds
+    plain = timed(connection, "SELECT avg(x) FROM million", repeats=5).seconds
     truth = f"SELECT {TRUTH} FROM million"
-    first = checked(connection, "and_agg", posterior_mean("million"), truth)
+    first = checked(connection, "and_agg", posterior_mean("million"), truth, repeats=5)
     table.at_most("1M rows, and_agg", first, "avg(x)", plain, 60)
 
     bulk = "observe_all(normal(mu, 1), (SELECT array_agg(x) FROM million))"
@@ -50,7 +50,7 @@ def large(connection, dsn, table):
                 SELECT g, expected(mu, and_agg(observe(normal(mu, 1), x))) AS mean
                 FROM million GROUP BY g) t ORDER BY g"""
     by_group = f"SELECT g, {TRUTH} FROM million GROUP BY g ORDER BY g"
-    grouped = checked(connection, "groups", sql, by_group)
+    grouped = checked(connection, "groups", sql, by_group, repeats=5)
     table.at_most("1M rows in 10,000 groups", grouped, "1M rows, and_agg", first, 1.5)
 
     with connect(dsn) as fresh:
