@@ -1,7 +1,7 @@
 """The text form of a value, read strictly. docs/architecture.md has the grammar."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -178,13 +178,11 @@ def _special_form(op: str, args: list[Gate], tag: str) -> Gate:
             return gates.plate(match[1], checked_rows(int(match[2])), args[0], tag)
     elif tag and op == "dirichlet":
         return _dirichlet(args, _identity(tag))
-    elif tag and (found := _family(op[:80])):
-        family, kinds = found
-        _expect(op, args, kinds)
-        _check_parameters(family, args)
-        if family.location_scale and args[family.location_scale[1]] is gates.NOUGHT:
-            return gates.intern("named", (args[family.location_scale[0]],), None, _identity(tag))
-        return gates.leaf(family, args, _identity(tag))
+    elif tag and _family(op[:80]):
+        for arg in args:
+            if arg.weight > gates.GATE_BYTES:
+                return _leaf(op, args, tag)
+        return _leaf(op, args, tag) if "|" in tag else _small_leaf(op, tuple(args), tag)
     elif args and not tag:
         if op == "let":
             return args[-1]
@@ -197,7 +195,19 @@ def _special_form(op: str, args: list[Gate], tag: str) -> Gate:
     raise MalformedValue(f"{op[:40]}(…){tag[:20]} is not a gate")
 
 
-def _check_parameters(family: "Family", args: list[Gate]) -> None:
+def _leaf(op: str, args: Sequence[Gate], tag: str) -> Gate:
+    family, kinds = _family(op)  # type: ignore[misc]
+    _expect(op, args, kinds)
+    _check_parameters(family, args)
+    if family.location_scale and args[family.location_scale[1]] is gates.NOUGHT:
+        return gates.intern("named", (args[family.location_scale[0]],), None, _identity(tag))
+    return gates.leaf(family, args, _identity(tag))
+
+
+_small_leaf = lru_cache(maxsize=256)(_leaf)  # a prior is spelled again in every row and group
+
+
+def _check_parameters(family: "Family", args: Sequence[Gate]) -> None:
     """As much of a constructor's checks as needs no column to be read."""
     if args[0].kind != VECTOR:
         family.check(*[arg.data if type(arg.data) is float else None for arg in args])
@@ -242,9 +252,10 @@ def _identity(tag: str) -> str | Ids:
     return Ids.read(tag) if "|" in tag else tag
 
 
-def _expect(op: str, args: list[Gate], kinds: "tuple[str, ...] | list[str]") -> None:
+def _expect(op: str, args: Sequence[Gate], kinds: Sequence[str]) -> None:
     if len(args) != len(kinds):
         raise MalformedValue(f"{op} takes {len(kinds)} arguments, not {len(args)}")
-    for arg, kind in zip(args, kinds, strict=False):
+    for place, arg in enumerate(args):
+        kind = kinds[place]
         if arg.kind != kind and (kind != ANY or arg.kind not in (NUMBER, EVENT)):
             raise MalformedValue(f"{op} takes a {kind} where it was given a {arg.kind}")

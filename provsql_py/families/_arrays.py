@@ -34,7 +34,7 @@ special = _LazySpecial()
 
 def floats(values: Parameters) -> list[Real]:
     """The values as numpy floats, whose arithmetic gives inf or NaN instead of raising."""
-    return [np.asarray(value, float)[()] for value in values]
+    return [np.float64(v) if type(v) is float else np.asarray(v, float)[()] for v in values]
 
 
 def plain(value: Real) -> Real:

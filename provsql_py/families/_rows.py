@@ -65,6 +65,8 @@ class Rows:
         """Σ weight · first · second."""
         if not isinstance(first, np.ndarray):
             return float(first) * self.total(second)
+        if first is second and self.groups is None and not isinstance(self.weights, np.ndarray):
+            return self.weights * float(first.dot(first))
         return self.total(first * second)
 
     def per_row(self, values: Real) -> Real:

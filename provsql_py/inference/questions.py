@@ -212,6 +212,12 @@ def _has_rows(targets: Sequence[Gate], evidence: Gate | None) -> bool:
 
 def lift_evidence(targets: Sequence[Gate], evidence: Gate | None) -> tuple[list[Gate], Gate]:
     """The targets without conditions, and all that they and the evidence are conditioned on."""
+    if (
+        evidence
+        and len(targets) == 1
+        and not (targets[0].flags | evidence.flags) & gates.CONDITIONED
+    ):
+        return list(targets), evidence
     targets, carried = lift_conditions(targets)
     if evidence is None:
         return targets, carried
