@@ -24,6 +24,9 @@ _REDUCTIONS = {"sum": "add", "product": "mul", "max": "greatest", "min": "least"
 # Aggregates that start before any has finished, as the groups of a hashed GROUP BY do, share a
 # folder. The first to finish closes it, and any other that still gets rows starts one of its own.
 _shared: tuple[Folder, list[bytes]] | None = None
+_only: Folder | None = (
+    None  # the shared folder while all aggregates are in it: no look-up is needed
+)
 _open: dict[bytes, Folder] = {}
 _closed: dict[bytes, Folder] = {}
 _handles = count(1)
@@ -32,10 +35,11 @@ _transaction = 0.0
 
 def step(handle: bytes | None, row: str | None) -> bytes:
     """Add a row."""
-    try:
-        folder = _open[handle]  # type: ignore[index]
-    except KeyError:
-        handle, folder = _start(handle)
+    folder = _only
+    if handle is None or folder is None:
+        folder = _open.get(handle)  # type: ignore[arg-type]
+        if folder is None:
+            handle, folder = _start(handle)
     if folder.shared:
         folder.owners.append(handle)  # type: ignore[arg-type]
     rows = folder.rows
@@ -55,7 +59,7 @@ def step_pair(handle: bytes | None, first: str | None, second: str | None) -> by
 
 
 def _start(handle: bytes | None) -> tuple[bytes, Folder]:
-    global _shared, _transaction
+    global _only, _shared, _transaction
     if handle is not None:
         if handle not in _closed:
             raise _not_running()
@@ -72,6 +76,7 @@ def _start(handle: bytes | None) -> tuple[bytes, Folder]:
     folder.shared = bool(members)
     members.append(handle)
     _open[handle] = folder
+    _only = folder if not _closed and len(_open) == len(members) else None
     return handle, folder
 
 
@@ -80,10 +85,10 @@ def _owner(handle: bytes) -> int:
 
 
 def _close(folder: Folder) -> None:
-    global _shared
+    global _only, _shared
     if _shared and _shared[0] is folder:
         _closed.update((handle, _open.pop(handle)) for handle in _shared[1] if handle in _open)
-        _shared = None
+        _only = _shared = None
 
 
 def _not_running() -> WrongState:
