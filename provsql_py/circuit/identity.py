@@ -5,6 +5,7 @@ The identities of a plate's rows are then a column of numbers with a known range
 shows that two plates share no variable without reading either.
 """
 
+import hashlib
 import os
 import re
 from base64 import b32encode
@@ -96,6 +97,14 @@ class Ids:
     def counting(cls, pattern: str, low: int, size: int) -> "Ids":
         """The numbers from `low` on, in one pattern."""
         return cls.read(f"{pattern}|{low}:{low + size - 1}")
+
+    @classmethod
+    def of_content(cls, rows: int, *content: bytes | memoryview) -> "Ids":
+        """Identities for new rows, the same whenever the content is, so that it counts once."""
+        digest = hashlib.sha256()
+        for part in content:
+            digest.update(part)
+        return cls.counting(f"#{digest.hexdigest()[:24]}.*", 1, rows)
 
     @classmethod
     def of(

@@ -1,6 +1,5 @@
 """Sufficient statistics that travel with a plate, so that a conjugate update reads no old row."""
 
-import hashlib
 
 from provsql_py.circuit import gates
 from provsql_py.circuit.columns import ABSENT, Column
@@ -41,7 +40,7 @@ def without_rows(text: str) -> str:
     if not (found := statistics(plate)) or plate.args[0].args[0].op != "rv":
         return text + found
     rows = plate.data.rows
-    ids = Ids.counting(f"#{hashlib.sha256(text.encode()).hexdigest()[:24]}.*", 1, rows)
+    ids = Ids.of_content(rows, text.encode())
     absent = gates.intern("value", (), Column.read(f"$d{rows}:{ABSENT}"))
 
     def empty(old: Gate, new: Gate) -> Gate:

@@ -1,6 +1,5 @@
 """Observations, Boolean combinations and conditioning. Each joins its arguments' text."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 
 from orjson import dumps
@@ -59,9 +58,8 @@ def observe_all(x: str, packed: bytes, size: int) -> str:
         arguments.finite(float(extreme), "data")
     rows = checked_rows(len(data))
     column = publish(data)
-    digest = hashlib.sha256((x if has_token(x) else write(law)).encode())  # however it was spelled
-    digest.update(data.data)
-    ids = Ids.counting(f"#{digest.hexdigest()[:24]}.*", 1, rows)
+    spelling = x if has_token(x) else write(law)  # one text, however x was spelled
+    ids = Ids.of_content(rows, spelling.encode(), data.data)
     leaf = gates.leaf(law.data, law.args, ids)
     template = gates.intern("observe", (leaf, gates.intern("value", (), column), gates.UNIT))
     return seal("times", [(rows, write(template if rows > 1 else take([template], 0)[0]))], skipped)
