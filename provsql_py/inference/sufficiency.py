@@ -1,6 +1,5 @@
 """Sufficient statistics that travel with a plate, so that a conjugate update reads no old row."""
 
-
 from provsql_py.circuit import gates
 from provsql_py.circuit.columns import ABSENT, Column
 from provsql_py.circuit.gates import Gate
