@@ -18,6 +18,8 @@ from provsql_py.samplers.target import Goal
 
 CLOSE_RATIO = 1.05
 CLOSE_ERRORS = 3.0
+# Arithmetic for one move of all particles. SMC's fewest already resolve `CLOSE_RATIO`.
+_SWEEP_WORK = 20_000_000
 _SMC = 3  # the purpose of its generator
 
 
@@ -44,9 +46,15 @@ def check(evidence: Evidence) -> Check:
     """The two share no draw: SMC starts afresh, from the prior where it can."""
 
     def tempered(part: Part) -> Estimate:
-        request = part.request
-        goal = Goal(request.least_ess, request.settings.rv_mc_samples)
-        sample = smc.sample(lower(part.model).target, request.rng(_SMC), goal)
+        request, target = part.request, lower(part.model).target
+        generator, most = request.rng(_SMC), request.settings.rv_mc_samples
+        few = min(most, _SWEEP_WORK // target.work)
+        try:
+            sample = smc.sample(target, generator, Goal(few / 10, few))
+        except Declined:
+            if few == most:
+                raise
+            sample = smc.sample(target, generator, Goal(most / 10, most))
         assert sample.log_evidence is not None and sample.log_evidence_se is not None
         return Estimate(sample.log_evidence, 0, True, sample.log_evidence_se)
 

@@ -4,8 +4,6 @@ from math import ceil, inf, log10, sqrt
 
 import numpy as np
 
-from provsql_py.samplers.weights import normalise
-
 FEWEST_TAIL_DRAWS = 5
 # Largest weights that agree to this relative precision are tied: the tail is bounded.
 FLAT_TAIL = 1e-9
@@ -16,21 +14,32 @@ def reliable_k(draws: int) -> float:
     return min(1.0 - 1.0 / log10(max(draws, 10)), 0.7)
 
 
-def fit_generalised_pareto(excesses: np.ndarray) -> tuple[float, float]:
-    """Shape k and scale of sorted positive values, by Zhang and Stephens' (2009) posterior mean.
+def tail_size(draws: int, efficiency: float) -> int:
+    """How many of the largest weights are smoothed."""
+    return min(ceil(min(draws / 5, 3 * sqrt(draws / efficiency))), draws - 1)
 
-    The shape is then drawn towards 0.5 with the weight of ten observations.
+
+def fitted_tails(excesses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each row of sorted positive values: as many quantiles of a generalised Pareto law, and k.
+
+    The fit is Zhang and Stephens' (2009) posterior mean, with the shape then drawn towards 0.5 with
+    the weight of ten observations.
     """
-    count = len(excesses)
+    count = excesses.shape[1]
     grid_size = 30 + int(sqrt(count))
-    quartile = excesses[int(count / 4 + 0.5) - 1]
+    quartiles = excesses[:, [int(count / 4 + 0.5) - 1]]
     spread = 1.0 - np.sqrt(grid_size / (np.arange(grid_size) + 0.5))
-    rates = 1.0 / excesses[-1] + spread / (3.0 * quartile)
-    rates = rates[rates != 0]
-    shapes = np.log1p(-rates[:, None] * excesses).mean(axis=1)
-    rate = normalise(count * (np.log(-rates / shapes) - shapes - 1.0)) @ rates
-    shape = float(np.log1p(-rate * excesses).mean())
-    return (count * shape + 5.0) / (count + 10.0), -shape / rate
+    rates = 1.0 / excesses[:, -1:] + spread / (3.0 * quartiles)
+    terms = -rates[:, :, None] * excesses[:, None, :]
+    shapes = np.log1p(terms, out=terms) @ np.full(count, 1 / count)
+    with np.errstate(all="ignore"):
+        logs = np.where(rates != 0, count * (np.log(-rates / shapes) - shapes - 1.0), -inf)
+        shares = np.exp(logs - logs.max(axis=1, keepdims=True))
+        rate = np.average(rates, axis=1, weights=shares, keepdims=True)
+        shape = np.log1p(-rate * excesses).mean(axis=1, keepdims=True)
+        scale, shape = -shape / rate, (count * shape + 5.0) / (count + 10.0)
+        levels = (np.arange(count) + 0.5) / count
+        return scale * np.expm1(-shape * np.log1p(-levels)) / shape, shape[:, 0]
 
 
 def smooth(log_weights: np.ndarray, efficiency: float = 1.0) -> tuple[np.ndarray, float]:
@@ -40,11 +49,10 @@ def smooth(log_weights: np.ndarray, efficiency: float = 1.0) -> tuple[np.ndarray
     when the largest weights are tied, and +∞ when too few are positive to fit a tail.
     """
     count = len(log_weights)
-    tail_size = min(ceil(min(count / 5, 3 * sqrt(count / efficiency))), count - 1)
-    largest = log_weights.max()
-    if tail_size < FEWEST_TAIL_DRAWS or largest == -inf:
+    size, largest = tail_size(count, efficiency), log_weights.max()
+    if size < FEWEST_TAIL_DRAWS or largest == -inf:
         return log_weights, inf
-    top = np.argpartition(log_weights, count - tail_size - 1)[count - tail_size - 1 :]
+    top = np.argpartition(log_weights, count - size - 1)[count - size - 1 :]
     top = top[np.argsort(log_weights[top])]
     ratios = np.exp(log_weights[top] - largest)
     if ratios[-FEWEST_TAIL_DRAWS] > 1.0 - FLAT_TAIL:
@@ -53,13 +61,10 @@ def smooth(log_weights: np.ndarray, efficiency: float = 1.0) -> tuple[np.ndarray
     tail = top[ratios > cutoff]
     if len(tail) < FEWEST_TAIL_DRAWS:
         return log_weights, inf
-    shape, scale = fit_generalised_pareto(ratios[ratios > cutoff] - cutoff)
-    levels = (np.arange(len(tail)) + 0.5) / len(tail)
-    with np.errstate(over="ignore"):
-        quantiles = cutoff + scale * np.expm1(-shape * np.log1p(-levels)) / shape
+    (quantiles,), (shape,) = fitted_tails(ratios[None, ratios > cutoff] - cutoff)
     smoothed = log_weights.copy()
-    smoothed[tail] = np.minimum(np.log(quantiles), 0.0) + largest
-    return smoothed, shape
+    smoothed[tail] = np.minimum(np.log(cutoff + quantiles), 0.0) + largest
+    return smoothed, float(shape)
 
 
 def pareto_k(log_weights: np.ndarray) -> float:
