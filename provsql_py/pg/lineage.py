@@ -5,10 +5,13 @@ from functools import partial
 
 from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.operations import EVENT
-from provsql_py.errors import Declined, InferenceFailed, InvalidArgument
+from provsql_py.circuit.reading import parse
+from provsql_py.circuit.walking import walk
+from provsql_py.errors import Declined, InferenceFailed, InvalidArgument, Unsupported
 from provsql_py.inference.questions import Question, ask
 from provsql_py.inference.solution import Report
 from provsql_py.lineage import answers, inputs
+from provsql_py.lineage.unfolding import has_rows
 from provsql_py.pg import settings
 from provsql_py.pg.values import load
 from provsql_py.readouts import answers as general
@@ -27,6 +30,17 @@ def input_token(text: str, argument: str) -> str:
 
 def get_prob(text: str) -> float:
     return float(inputs.read(input_token(text, "token")).probabilities[0])
+
+
+def check_copy(text: str, column: str, why: str) -> bool:
+    """Refuse a value that a rewritten query made, in a column that does not say so."""
+    if any(gate.op == "when" or gate.op.endswith("_of") for gate in walk([parse(text)], has_rows)):
+        raise Unsupported(
+            f"the column {column} is a copy of an uncertain value, such as an aggregate of "
+            f"uncertain rows, and {why}",
+            hint="Make the copy with create_table, which records each column's type.",
+        )
+    return True
 
 
 def _exactly(readout: Callable[[Question], float], gate: Gate) -> float:

@@ -79,11 +79,8 @@ class _Catalog:
             if row["comment"] in kinds or row["is_copied"]
         }
 
-    def hidden_table(self, relation: str, only: bool) -> str | None:
-        return lineage_hiding.behind_relation(relation, only)
-
-    def hiding_function(self, query: str) -> tuple[str, str] | None:
-        return lineage_hiding.behind_calls(query)
+    check_relation = staticmethod(lineage_hiding.check_relation)
+    check_calls = staticmethod(lineage_hiding.check_calls)
 
     def type_name(self, oid: int) -> str:
         if oid not in self._types:

@@ -70,6 +70,15 @@ COMMENT ON FUNCTION create_table IS 'Stores the answers of a rewritten query in 
 CREATE FUNCTION _tracked(e text) RETURNS event
   LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN e::event;
 
+CREATE FUNCTION _check_copy(x text, column_name text, why text) RETURNS boolean
+  STABLE STRICT PARALLEL UNSAFE
+  CALLS lineage.check_copy
+  COMMENT 'Refuses an uncertain value in a column that is not marked as one.';
+
+CREATE FUNCTION _is_no_copy(x text, column_name text, why text) RETURNS boolean
+  LANGUAGE sql STABLE PARALLEL UNSAFE
+  RETURN CASE WHEN x ~ 'when\(|-[0-9a-f]{4}-' THEN _check_copy(x, column_name, why) ELSE true END;
+
 -- A long event that a join may repeat becomes a token.
 CREATE FUNCTION _shortened(e text) RETURNS text
   LANGUAGE plpgsql STABLE STRICT PARALLEL UNSAFE AS $$

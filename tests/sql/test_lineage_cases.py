@@ -50,12 +50,23 @@ CREATE FUNCTION through_view() RETURNS int LANGUAGE sql AS 'SELECT max(a) FROM h
 CREATE VIEW calling AS SELECT in_sql(a) FROM sure;
 CREATE FUNCTION size_of(name text) RETURNS int LANGUAGE plpgsql
   AS $$ DECLARE n int; BEGIN EXECUTE 'SELECT count(*) FROM ' || name INTO n; RETURN n; END $$;
+COMMENT ON FUNCTION size_of IS 'Counts rows. Reads no tracked table.';
+CREATE FUNCTION computed() RETURNS int LANGUAGE plpgsql
+  AS $$ DECLARE n int; BEGIN EXECUTE 'SELECT count(*) FROM ' || chr(114) INTO n; RETURN n; END $$;
+CREATE VIEW computing AS SELECT computed();
+CREATE VIEW as_xml AS SELECT query_to_xml('TABLE ' || chr(114), true, true, '')::text;
+CREATE FUNCTION in_python() RETURNS int LANGUAGE plpython3u AS 'return len(plpy.execute("TABLE " + chr(114)))';
+CREATE FUNCTION doubled(n int) RETURNS int LANGUAGE plpython3u IMMUTABLE AS 'return 2 * n';
 CREATE FUNCTION partners(sure) RETURNS bigint LANGUAGE sql AS 'SELECT count(*) FROM r';
 CREATE OPERATOR ### (FUNCTION = in_sql, RIGHTARG = int);
 CREATE FUNCTION harmless(r int) RETURNS int LANGUAGE plpgsql
   AS $$ BEGIN RETURN greatest(0, r) + length('from r') + (SELECT max(a) FROM sure); END -- from r
   $$;
 CREATE TABLE copied AS TABLE counts;
+CREATE TABLE copied_table AS TABLE stored;
+CREATE TABLE untracked_copy AS SELECT a, n + 1 AS n, mean FROM stored;
+SELECT create_table('cases', 'SELECT CASE WHEN reading > 2 THEN 3 ELSE 1 END AS n FROM readings');
+CREATE TABLE copied_case AS TABLE cases;
 CREATE TABLE late (a int);
 SELECT create_view('early', 'SELECT a FROM late'), add_provenance('late');
 """
@@ -139,7 +150,7 @@ def assert_as_in_the_worlds(db, worlds, sql):
         "SELECT DISTINCT r.a x FROM r GROUP BY a, b ORDER BY r.a DESC",
         "SELECT 1 x FROM (SELECT max(a)::float8, (min(a)), EXISTS (TABLE s) FROM r) q "
         'WHERE max = 1 AND min = 1 AND "exists"',
-        "SELECT harmless(a) + size_of('sure') x FROM r",
+        "SELECT harmless(a) + size_of('sure') + doubled(a) x FROM r",
         "SELECT b x FROM r NATURAL JOIN r again NATURAL FULL JOIN keyed",
         "SELECT a x FROM keyed GROUP BY a HAVING sum(b) = 3 OR count(*) = 2",
         "SELECT a x FROM sure WHERE (a, b) NOT IN (TABLE s)",
@@ -162,6 +173,10 @@ COUNT = "(SELECT count(*) FROM r WHERE r.a = sure.a)"
         ('SELECT "Indirect"(2)', "function.*Indirect"),
         ("SELECT public.through_view()", "function.*through_view"),
         ("SELECT size_of('r')", "function.*size_of"),
+        ("SELECT computed() FROM r", "computed.*does not tell which tables"),
+        ("TABLE computing", "computed.*does not tell which tables"),
+        ("TABLE as_xml", "query_to_xml in as_xml"),
+        ("SELECT in_python()", "in_python.*does not tell which tables"),
         ("SELECT sure.partners FROM sure", "function.*partners"),
         ("SELECT ### 1", "function.*in_sql"),
         ("SELECT query_to_xml('TABLE r', true, true, '')", "function query_to_xml"),
@@ -172,6 +187,10 @@ COUNT = "(SELECT count(*) FROM r WHERE r.a = sure.a)"
         ("SELECT 3 / m FROM more", "integer division"),
         ("SELECT abs(k) / 2 FROM stored t (a, k)", "integer division"),
         ("SELECT n / 2 FROM copied", "integer division"),
+        ("SELECT n / 2 FROM copied_table", "n is a copy.*integer division"),
+        ("SELECT k / 2 FROM untracked_copy t (a, k)", "n is a copy.*integer division"),
+        ("SELECT n / 2 FROM copied_case", "n is a copy.*integer division"),
+        ("SELECT a FROM untracked_copy WHERE mean IS NULL", "is a copy.*may be NULL"),
         ("SELECT max(n) / 2 FROM counts", "integer division"),
         ("SELECT n / 2 FROM (SELECT count(*) n FROM r UNION ALL SELECT 7) q", "integer division"),
         (f"SELECT coalesce({COUNT}, 0) / 2 FROM sure", "integer division"),
@@ -199,6 +218,20 @@ COUNT = "(SELECT count(*) FROM r WHERE r.a = sure.a)"
 def test_what_would_be_wrong_is_refused_by_name(module_db, worlds, sql, named):
     with module_db.raises("0A000", named):
         rewritten(module_db, sql)
+
+
+def test_a_copy_is_refused_only_where_its_type_matters(module_db, worlds):
+    halves = "SELECT expected(n / 2.0) FROM untracked_copy WHERE a = 1"
+    assert rewritten(module_db, halves) == [(approx((0.5 + 0.3 + 1) / 2),)]
+    means = module_db.rows("SELECT expected(reading) / 2 FROM readings ORDER BY id")
+    assert rewritten(module_db, "SELECT expected(reading / 2) FROM readings ORDER BY id") == means
+
+
+def test_a_cast_that_reads_a_tracked_table_is_refused(module_db, worlds):
+    with module_db.transaction(force_rollback=True):
+        module_db.execute("CREATE CAST (sure AS bigint) WITH FUNCTION partners")
+        with module_db.raises("0A000", "function.*partners"):
+            rewritten(module_db, "SELECT sure::bigint FROM sure")
 
 
 def test_readouts_of_uncertain_values_are_ordinary_numbers(module_db, worlds):

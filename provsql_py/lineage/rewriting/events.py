@@ -7,6 +7,7 @@ EVENT, VARIABLE, TOKEN = "provsql.event", "provsql.random_variable", "pg_catalog
 INTEGERS = ("pg_catalog.int2", "pg_catalog.int4", "pg_catalog.int8")
 REAL, BOOLEAN = "pg_catalog.float8", "pg_catalog.bool"
 NUMBERS = (*INTEGERS, "pg_catalog.numeric", "pg_catalog.float4", REAL, VARIABLE)
+ASSUMED = {VARIABLE: INTEGERS[1], EVENT: BOOLEAN}  # in one world, where nothing tells
 TRUE, FALSE = "CAST('one()' AS pg_catalog.text)", "CAST('zero()' AS pg_catalog.text)"
 
 

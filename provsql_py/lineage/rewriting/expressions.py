@@ -226,6 +226,8 @@ class Context:
         chosen = texts[len(tests)]
         for test, text in reversed(list(zip(tests, texts, strict=False))):
             chosen = events.gate("mixture", test, text, chosen)
+        if self.scope.statement.is_stored and kinds.issubset(events.INTEGERS):
+            chosen = events.gate("when", events.TRUE, chosen)  # by which a copy is recognised
         self.scope.statement.has_aggregates = True
         sql = cast(chosen, VARIABLE)
         return standing_in(sql, sql, f"COALESCE({', '.join(results)})")

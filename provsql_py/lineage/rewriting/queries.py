@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from provsql_py.errors import Unsupported
 from provsql_py.lineage.rewriting import events, selects, set_operations, sources, syntax
 from provsql_py.lineage.rewriting.aggregates import mentions_provenance
 from provsql_py.lineage.rewriting.definitions import define
@@ -19,15 +20,17 @@ class Rewritten:
     def __init__(
         self, sql: str, catalog: Catalog, parameter_types: Sequence[str] = (), stored: bool = False
     ) -> None:
-        self._scope = Scope(Statement(catalog, _subquery))
         pieces = read(sql, parameter_types)
         node = syntax.query(pieces)
+        statement = partial(Statement, catalog, _subquery, stored)
+        self._scope = Scope(statement())
         self._relation = _query(node, self._scope, stored)
-        if hiding := catalog.hiding_function(to_run(spell(pieces))):
-            raise refusal(
-                "the function {}, which reads the tracked table {},".format(*hiding),
-                "It would find every row present. Write its query in this one.",
-            )
+        catalog.check_calls(to_run(spell(pieces)))
+        if self._scope.statement.has_doubtful and (
+            guard := _difference(node, self._relation, statement(assumes_copies=True))
+        ):
+            self._scope = Scope(statement(guard=guard))
+            self._relation = _query(node, self._scope, stored)
         self._columns = self._scope.describe(self._relation.sql())
 
     @property
@@ -69,6 +72,18 @@ class Rewritten:
             return self.ending_in(events.TOKEN)
         event = events.cast(events.typed(self._relation.factors))
         return to_run(self._relation.sql(f"provsql._tracked({event}) AS provsql"))
+
+
+def _difference(node: Query, relation: Relation, statement: Statement) -> str:
+    """Why a query needs to know whether its doubtful columns are uncertain, if it does."""
+    try:
+        other = _query(node, Scope(statement), statement.is_stored)
+    except Unsupported as refused:
+        return refused.message
+    except Exception:  # PostgreSQL's own refusal
+        other = None
+    is_same = other and to_run(other.exported()) == to_run(relation.exported())
+    return "" if is_same else "this query has to know that it may be NULL in some worlds"
 
 
 def _subquery(pieces: Pieces, scope: Scope) -> Relation:

@@ -1,6 +1,6 @@
 """What names mean at a place in a query, and the results of rewriting its parts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import NamedTuple, Protocol
@@ -34,11 +34,11 @@ class Catalog(Protocol):
     def uncertain_columns(self, relation: str) -> dict[str, str]:
         """The uncertain values in a stored answer, each with its type in any one world."""
 
-    def hiding_function(self, query: str) -> tuple[str, str] | None:
-        """A function that a query calls, and a tracked table that it reads."""
+    def check_calls(self, query: str) -> None:
+        """Refuse a query that calls a function that may read a tracked table."""
 
-    def hidden_table(self, relation: str, only: bool) -> str | None:
-        """A tracked table that this one reads without accounting for its rows."""
+    def check_relation(self, relation: str, only: bool) -> None:
+        """Refuse a relation that reads a tracked table without accounting for its rows."""
 
 
 class Column(NamedTuple):
@@ -91,18 +91,24 @@ class Rewriter(Protocol):
     def __call__(self, pieces: Pieces, scope: "Scope") -> Relation: ...
 
 
+@dataclass
 class Statement:
     """What all parts of one rewriting share.
 
-    `has_aggregates` is whether a random variable may stand for an aggregate of uncertain rows.
+    A stored column of our types may be a copy, by plain SQL, of an uncertain value. Such columns
+    are `doubtful`. They are taken for uncertain if it `assumes_copies`. With a `guard`, which says
+    why it matters, each value is checked as the query runs.
     """
 
-    def __init__(self, catalog: Catalog, subquery: Rewriter) -> None:
-        self.catalog = catalog
-        self.subquery = subquery
-        self.has_aggregates = False
-        self.widened: set[str] = set()  # the aliases of subqueries that gained columns for events
-        self.numbers = count(1)
+    catalog: Catalog
+    subquery: Rewriter
+    is_stored: bool
+    assumes_copies: bool = False
+    guard: str = ""
+    has_doubtful: bool = False
+    has_aggregates: bool = False  # whether a random variable may be an aggregate of uncertain rows
+    widened: set[str] = field(default_factory=set)  # subqueries that gained columns for events
+    numbers: Iterator[int] = field(default_factory=lambda: count(1))
 
     def fresh(self, role: str) -> str:
         """A name that the query does not use."""
@@ -158,7 +164,7 @@ class Scope:
         """
         whole, catalog = self.before + sql + self.after, self.statement.catalog
         kinds = [kind for _, kind in self.describe(sql)]
-        assumed = {events.VARIABLE: events.INTEGERS[1], events.EVENT: events.BOOLEAN}
+        assumed = events.ASSUMED
         if not (self.may_be_uncertain(sql) and assumed.keys() & kinds):
             return [None] * len(kinds)
         if not catalog.is_valid(to_plain(whole)):

@@ -13,6 +13,7 @@ from provsql_py.lineage.rewriting.syntax import Join, Table
 from provsql_py.lineage.rewriting.tokens import (
     Pieces,
     find,
+    literal,
     quote,
     refusal,
     spell,
@@ -126,31 +127,37 @@ def _table(item: Table, body: Pieces, scope: Scope) -> Source:
     if len(name) == 1 and last in scope.defined:
         return _described(sql, alias, scope, scope.defined[last], spell(body))
     stored = scope.describe(f"SELECT * FROM {spell(body)}")
-    if hidden := scope.statement.catalog.hidden_table(spell(name), starts(body, "only")):
-        raise refusal(
-            f"{spell(name)}, a view, a parent or a policy that hides the tracked table {hidden},",
-            "Make a view with create_view, or write its query in this one.",
-        )
+    scope.statement.catalog.check_relation(spell(name), starts(body, "only"))
     source = _described(sql, alias, scope)
     if len(name) > 1 and not item.alias:  # two schemas may each have a table of this name
         source = replace(
             source, columns=[Column(n, f"{spell(name)}.{quote(n)}") for n, _ in source.columns]
         )
-    place = _provenance_column(stored)
-    if place is None:
-        return source
-    columns = list(source.columns)
-    token, is_token = columns.pop(place).sql, stored[place][1] == TOKEN
-    if uncertain := scope.statement.catalog.uncertain_columns(spell(name)):
-        scope.statement.has_aggregates = True
+    place, columns, statement = _provenance_column(stored), list(source.columns), scope.statement
+    own = {n: kind for at, (n, kind) in enumerate(stored) if kind in events.ASSUMED and at != place}
+    uncertain = statement.catalog.uncertain_columns(spell(name)) if own else {}
+    doubtful = {n: events.ASSUMED[kind] for n, kind in own.items() if n not in uncertain}
+    statement.has_doubtful |= bool(doubtful)
+    if uncertain := uncertain | (doubtful if statement.assumes_copies else {}):
+        statement.has_aggregates = True
         outputs = (
             f"{events.cast('NULL', uncertain[n]) if n in uncertain else quote(n)} AS {quote(n)}"
             for n, _ in stored
         )
         plain = f"(SELECT {', '.join(outputs)} FROM {spell(name)}) {quote(alias)}"
         sql = standing_in(sql, sql, f"{plain} {spell(item.columns)}")
-    factor = Factor(token if is_token else events.cast(token), is_token)
-    return Source(sql, columns, {alias: columns}, [factor])
+    if statement.guard and doubtful:
+        checks = " AND ".join(
+            f"provsql._is_no_copy({events.cast(c.sql)}, {literal(n)}, {literal(statement.guard)})"
+            for c, (n, _) in zip(columns, stored, strict=True)
+            if n in doubtful
+        )
+        sql = f"({sql} JOIN (SELECT) {statement.fresh('guard')} ON {checks})"
+    factors = []
+    if place is not None:
+        token, is_token = columns.pop(place).sql, stored[place][1] == TOKEN
+        factors = [Factor(token if is_token else events.cast(token), is_token)]
+    return Source(sql, columns, {alias: columns}, factors)
 
 
 def _provenance_column(columns: Sequence[tuple[str, str]]) -> int | None:

@@ -158,6 +158,11 @@ def quote(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def literal(text: str) -> str:
+    """A string constant, whatever `standard_conforming_strings` is."""
+    return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
+
+
 def standing_in(sql: str, stand_in: str, plain: str = "") -> str:
     """SQL that gives way to something of its type when PostgreSQL is asked about a fragment.
 
