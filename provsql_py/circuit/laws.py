@@ -57,6 +57,16 @@ def coin_of(event: Gate) -> Gate | None:
     return None
 
 
+def literals(parameters: Sequence[Gate]) -> list[gates.Number]:
+    """The numbers of some parameters, with NaN for each that is not a literal."""
+    return [gate.number if gate.op == "value" else np.nan for gate in parameters]
+
+
+def is_proper(leaf: Gate) -> bool:
+    """Whether a leaf's law integrates to 1."""
+    return leaf.data.proper(*literals(leaf.args))
+
+
 def is_whole_leaf(gate: Gate) -> bool:
     """Whether a gate is a leaf of a family of whole numbers. A table may list any outcomes."""
     return (
@@ -77,8 +87,7 @@ def is_nonnegative(gate: Gate) -> bool:
         elif gate.op == "rv":
             if any(parameter.vector for parameter in gate.data.parameters):
                 return False
-            literals = [arg.number if arg.op == "value" else np.nan for arg in gate.args]
-            if not np.min(gate.data.support(*literals)[0]) >= 0:
+            if not np.min(gate.data.support(*literals(gate.args))[0]) >= 0:
                 return False
         elif gate.op in ("add", "mul", "div", "pow", "least", "greatest"):
             unseen = [a for a in gate.args[: 1 if gate.op == "pow" else None] if a not in seen]

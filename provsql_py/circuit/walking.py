@@ -51,6 +51,16 @@ def leaves(roots: Iterable[Gate]) -> list[Gate]:
     return [gate for gate in walk(roots, is_random) if gate.op == "rv"]
 
 
+def above_leaves(roots: Iterable[Gate]) -> list[Gate]:
+    """The random gates down to the first leaves, without those leaves' parameters."""
+    return walk(roots, is_random, lambda gate: () if gate.op == "rv" else gate.args)
+
+
+def outermost_leaves(roots: Iterable[Gate]) -> list[Gate]:
+    """The `rv` gates that the roots read directly."""
+    return [gate for gate in above_leaves(roots) if gate.op == "rv"]
+
+
 def rewrite(
     roots: Sequence[Gate],
     change: Callable[[Gate, Gate], Gate],

@@ -158,7 +158,8 @@ def shortcut(target: Gate, evidence: Gate) -> Gate:
             log = laws.log_density(leaf.data, datum, leaf.args)
             term = Term(log, weight, width(leaf), observation, statistics)
             slot = messages.random_slot(term)
-            if slot.leaf is target and not may_hold(leaf.identity, target.identity):
+            has_spread = slot.scale if type(slot.scale) is float else np.all(slot.scale)
+            if slot.leaf is target and has_spread and not may_hold(leaf.identity, target.identity):
                 belief = Belief(target)
                 belief.add(messages.message(term, slot, belief.prior), term.rows)
                 return belief.posterior()[0]

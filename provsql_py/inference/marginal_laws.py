@@ -12,7 +12,7 @@ import numpy as np
 from provsql_py.circuit import gates
 from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.identity import Ids, split
-from provsql_py.circuit.walking import is_random, take, walk
+from provsql_py.circuit.walking import above_leaves, is_random, outermost_leaves, take
 from provsql_py.errors import Declined
 from provsql_py.inference.mixture_quantiles import mixture_quantiles
 from provsql_py.inference.quadrature.nodes import Nodes
@@ -121,9 +121,7 @@ def _needs(solution: Recovering, law: Gate) -> list[Gate] | None:
     joint = solution.reduced.joint
 
     def is_known(roots: Sequence[Gate]) -> bool:
-        found = walk(roots, is_random, lambda gate: () if gate.op == "rv" else gate.args)
-        leaves = [gate for gate in found if gate.op == "rv" and gate not in drawn]
-        return all(map(joint.remains, leaves))
+        return all(joint.remains(leaf) for leaf in outermost_leaves(roots) if leaf not in drawn)
 
     if is_known([law]):
         return [law] if isinstance(solution, Nodes) and is_random(law) else None
@@ -199,7 +197,7 @@ class _Mixture:
     def _is_smooth(self) -> bool:
         """For a smooth function of one coordinate, only its tails can be at fault."""
         steps = ("mixture", "abs", "greatest", "least", "element")
-        found = walk([self.law], is_random, lambda gate: () if gate.op == "rv" else gate.args)
+        found = above_leaves([self.law])
         return not any(gate.op in steps for gate in found) and sum(g.op == "rv" for g in found) == 1
 
     def _quantiles(self, solution: Recovering, levels: Array) -> Array:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from provsql_py.circuit import laws
 from provsql_py.circuit.gates import Gate
 from provsql_py.errors import ImpossibleEvidence, InvalidArgument
 from provsql_py.inference.solution import Report, Solution
@@ -70,7 +71,7 @@ def outside_support(model: Model) -> ImpossibleEvidence | None:
 
 def _widest_support(family: "Family", parameters: Sequence[Gate]) -> tuple[Any, Any]:
     """Each end of a support is monotone in each parameter, so their ranges' corners bound it."""
-    low, high = family.support(*(p.number if p.op == "value" else np.nan for p in parameters))
+    low, high = family.support(*laws.literals(parameters))
     if not (np.isnan(low).any() or np.isnan(high).any()):
         return low, high
     known = ranges(parameters)

@@ -4,9 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
-import numpy as np
-
-from provsql_py.circuit import gates
+from provsql_py.circuit import gates, laws
 from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.walking import walk
 from provsql_py.errors import Declined, InferenceFailed
@@ -85,11 +83,7 @@ class Part:
     def improper(self) -> list[Gate]:
         """The leaves whose priors leave the marginal likelihood without a scale."""
         flat = (leaf for leaf in self.model.latents if leaf.data.name.endswith("flat"))
-        return [
-            leaf
-            for leaf in flat
-            if not leaf.data.proper(*(g.number if g.op == "value" else np.nan for g in leaf.args))
-        ]
+        return [leaf for leaf in flat if not laws.is_proper(leaf)]
 
 
 class Posterior:

@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from provsql_py.circuit import gates, laws
 from provsql_py.circuit.gates import Gate, make
 from provsql_py.circuit.operations import MIRRORED, ORDERINGS
 from provsql_py.model.factors import Usage
 from provsql_py.model.maps import Step, direction, find_map, invert
-from provsql_py.model.observations import Recoveries
+from provsql_py.model.sums import Recoveries
 
 
 def censor(
@@ -27,7 +25,7 @@ def censor(
         if not used.isdisjoint(comparisons):
             continue
         mapped = find_map(subject, subject.rows, usage, len(comparisons))
-        if not mapped or _is_improper(mapped.leaf):
+        if not mapped or not laws.is_proper(mapped.leaf):
             continue
         if mapped.outer and not (subject.continuous and all(map(direction, mapped.outer))):
             continue
@@ -40,12 +38,8 @@ def censor(
             (laws.log_interval(family, low, high, parameters), make("times", *comparisons))
         )
         restricted = laws.truncated(family, parameters, low, high, mapped.leaf.identity)
-        recoveries.append((mapped.leaf, mapped.leaf_value(restricted)))
+        recoveries += mapped.recover(restricted)
     return terms, [event for event in events if event not in used]
-
-
-def _is_improper(leaf: Gate) -> bool:
-    return not leaf.data.proper(*(a.number if a.op == "value" else np.nan for a in leaf.args))
 
 
 def _preimage(step: Step, low: Gate, high: Gate) -> tuple[Gate, Gate]:

@@ -1,5 +1,6 @@
 """Evidence as a sum of log-likelihood terms over latent variables."""
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,14 +8,17 @@ import numpy as np
 from provsql_py.circuit import gates, laws
 from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.identity import name_of
-from provsql_py.circuit.walking import is_random, take, walk
-from provsql_py.errors import ImpossibleEvidence, InvalidArgument, ProvsqlError
+from provsql_py.circuit.walking import is_random, rewrite, take, walk
+from provsql_py.errors import ImpossibleEvidence, InvalidArgument, ProvsqlError, Unsupported
+from provsql_py.model import spreads
 from provsql_py.model.censoring import censor
 from provsql_py.model.factors import Factor, Usage, flatten, without_repeats
-from provsql_py.model.observations import Recoveries, observe
+from provsql_py.model.observations import observe
 from provsql_py.model.simulation import constant
 from provsql_py.model.substitution import Substitution
-from provsql_py.model.variables import Index, group_by, label, width
+from provsql_py.model.sums import Recoveries, thin
+from provsql_py.model.variables import Index, distinct, group_by, label, width
+from provsql_py.runtime import polling
 
 
 class Term(NamedTuple):
@@ -64,12 +68,17 @@ class Likelihood:
         self.leaves = usage.leaves
         if (unique := without_repeats(factors, usage)) is not factors:
             factors, usage = unique, Usage(unique)
-        direct = [f for f in factors if f.event.op == "observe" and f.event.args[0].op == "rv"]
-        self.pins = Substitution([f.event.args[:2] for f in direct])  # type: ignore[misc]
+        direct = [factor.event for factor in factors if _own_leaf(factor.event)]
+        self.pins = Substitution([event.args[:2] for event in direct])  # type: ignore[misc]
         sources = [factor.event for factor in factors]
-        if not all(usage.is_private(f.event.args[0], f.event.rows) for f in direct):
-            _check_observed_once([factor.event for factor in direct])
-            factors = self._pinned(factors)
+        if not all(usage.is_private(event.args[0], event.rows) for event in direct):
+            _check_observed_once(direct)
+            factors = _rewritten(factors, self.pins.apply)
+            usage = Usage(factors)
+        self._collapsing = set(filter(spreads.may_collapse, usage.leaves))
+        mixtures: Recoveries = []
+        if self._collapsing:
+            factors, mixtures = self._with_mixtures(factors, usage)
             usage = Usage(factors)
         self.terms: list[Term] = []
         recoveries: Recoveries = []
@@ -79,14 +88,19 @@ class Likelihood:
                 conditions[event] = source
                 continue
             x, datum, weight = event.args
-            is_leaf = x.op == "rv"
-            log = (
-                laws.log_density(x.data, datum, x.args)
-                if is_leaf
-                else observe(event, usage, recoveries)
-            )
+            if x.op != "rv":
+                log = observe(event, usage, recoveries)
+            elif thinned := thin(event, usage):
+                log = thinned[0]
+                recoveries += thinned[1]
+            else:
+                log = laws.log_density(x.data, datum, x.args)
             term = Term(log, weight, width(source), source, statistics)
-            for part in (term,) if event is source else _split_by_choice(term):
+            if self._collapsing and x.op == "rv" and spreads.may_collapse(x):
+                parts = _split_at_atoms(term, event)
+            else:
+                parts = [term] if event is source else _split_by_choice(term)
+            for part in parts:
                 self._add(part)
         if conditions:
             censored, others = censor(list(conditions), usage, recoveries)
@@ -94,6 +108,27 @@ class Likelihood:
             for log, source in censored + plain:
                 self._add(Term(log, gates.UNIT, width(source), source))
         self.recoveries = Substitution(recoveries)
+        if mixtures:
+            collapsing, choices = zip(*mixtures, strict=True)
+            recovered = zip(collapsing, self.recoveries.apply(choices), strict=True)
+            self.recoveries = Substitution([*recovered, *recoveries])
+
+    def _with_mixtures(
+        self, factors: list[Factor], usage: Usage
+    ) -> tuple[list[Factor], Recoveries]:
+        """Each unobserved leaf that may collapse becomes a mixture, and is listed with it."""
+        collapsing = self._collapsing - {_own_leaf(factor.event) for factor in factors}
+        once = distinct([leaf for leaf in usage.leaves if leaf in collapsing])
+        collapsing.update(once)
+
+        def replace(roots: Sequence[Gate]) -> list[Gate]:
+            return rewrite(
+                roots,
+                lambda old, new: spreads.as_mixture(new) if old in collapsing else new,
+                is_random,
+            )
+
+        return _rewritten(factors, replace), list(zip(once, replace(once), strict=True))
 
     def _add(self, term: Term) -> None:
         if term.weight is gates.UNIT or term.statistics:
@@ -105,24 +140,35 @@ class Likelihood:
         elif np.any(term.weight.number):
             self.terms.append(term.take(np.flatnonzero(term.weight.number)))
 
-    def _pinned(self, factors: list[Factor]) -> list[Factor]:
-        """Observed leaves become their data everywhere but in their own observation."""
 
-        def own_leaf(event: Gate) -> Gate | None:
-            return event.args[0] if event.op == "observe" and event.args[0].op == "rv" else None
+def _own_leaf(event: Gate) -> Gate | None:
+    return event.args[0] if event.op == "observe" and event.args[0].op == "rv" else None
 
-        parts = [leaf.args if (leaf := own_leaf(f.event)) else (f.event,) for f in factors]
-        replaced = iter(self.pins.apply([gate for part in parts for gate in part]))
-        pinned = []
-        for factor, part in zip(factors, parts, strict=True):
-            new = [next(replaced) for _ in part]
-            event = new[0] if new else factor.event
-            if leaf := own_leaf(factor.event):
-                event = gates.rebuild(
-                    factor.event, (gates.rebuild(leaf, new), *factor.event.args[1:])
-                )
-            pinned.append(factor if event is factor.event else Factor(event))
-        return pinned
+
+def _rewritten(factors: list[Factor], replace: Callable[[list[Gate]], list[Gate]]) -> list[Factor]:
+    """A replacement applied everywhere but to a leaf in its own observation."""
+    parts = [leaf.args if (leaf := _own_leaf(f.event)) else (f.event,) for f in factors]
+    replaced = iter(replace([gate for part in parts for gate in part]))
+    result = []
+    for factor, part in zip(polling(factors), parts, strict=True):
+        new = [next(replaced) for _ in part]
+        event = new[0] if new else factor.event
+        if leaf := _own_leaf(factor.event):
+            event = gates.rebuild(factor.event, (gates.rebuild(leaf, new), *factor.event.args[1:]))
+        result.append(factor if event is factor.event else Factor(event))
+    return result
+
+
+def _split_at_atoms(term: Term, observation: Gate) -> list[Term]:
+    """The rows at which an observed leaf has collapsed, and those at which it has a density."""
+    rows, event = spreads.atom_rows(observation)
+    if len(rows) and np.any(term.weight.number != 1) and is_random(event):
+        raise Unsupported("an observation at an atom of its law cannot have a weight")
+    parts = [term._replace(log=laws.log_indicator(event)).take(rows)] if len(rows) else []
+    if len(others := np.setdiff1d(np.arange(term.rows), rows)):
+        leaf, datum = take(observation.args[:2], others)
+        parts.append(term.take(others)._replace(log=spreads.log_density(leaf, datum)))
+    return parts
 
 
 def _split_by_choice(term: Term) -> list[Term]:

@@ -8,14 +8,14 @@ import numpy as np
 from provsql_py import families
 from provsql_py.circuit import gates, laws
 from provsql_py.circuit.gates import Gate, make
-from provsql_py.circuit.walking import walk
 from provsql_py.model.factors import Usage
+from provsql_py.model.spreads import POSITIVE, is_never_zero
+from provsql_py.model.sums import Pool, Recoveries, find_pool
 
 if TYPE_CHECKING:
     from provsql_py.families.base import Family
 
 _AFFINE = ("add", "sub", "mul", "div", "neg")
-_POSITIVE = ("exp", "sigmoid", "normal_cdf")
 _INVERSES = {
     "exp": "ln",
     "ln": "exp",
@@ -40,18 +40,20 @@ class Map(NamedTuple):
     parameters: tuple[Gate, ...]
     outer: list[Step]
     inner: list[Step]
+    pool: Pool | None = None  # the leaves of which `leaf` is the total
 
-    def log_density(self, datum: Gate) -> tuple[Gate, Gate]:
-        """The log density of the whole at a datum, and the value that the leaf then has."""
+    def log_density(self, datum: Gate) -> tuple[Gate, Recoveries]:
+        """The log density of the whole at a datum, and what the leaves then are."""
         point, corrections = invert(self.outer, datum)
         density = laws.log_density(self.family, point, self.parameters)
         if corrections and not self.family.discrete:
             density = make("add", density, *corrections)
-        return density, self.leaf_value(point)
+        return density, self.recover(point)
 
-    def leaf_value(self, point: Gate) -> Gate:
-        """The leaf's value when the variable of `family` is at this point."""
-        return invert(self.inner, point)[0]
+    def recover(self, point: Gate) -> Recoveries:
+        """The leaves when the variable of `family` is at this point."""
+        value = invert(self.inner, point)[0]
+        return self.pool.split(value) if self.pool else [(self.leaf, value)]
 
 
 def find_map(top: Gate, rows: int, usage: Usage, uses: int = 1) -> Map | None:
@@ -59,6 +61,10 @@ def find_map(top: Gate, rows: int, usage: Usage, uses: int = 1) -> Map | None:
     leaf = None
     parents: dict[Gate, Step] = {}
     for gate in _reachable(top, rows, usage, uses, parents):
+        if leaf is None and gate.op == "add" and (pool := find_pool(gate, rows, usage)):
+            total = pool.leaf
+            if total.continuous == top.continuous:
+                return Map(total, total.data, total.args, _steps_up(gate, parents)[::-1], [], pool)
         # Only a shift of a whole number by a whole number is undone without rounding.
         fits = gate.continuous if top.continuous else gate is top or laws.is_whole_leaf(gate)
         if gate.op == "rv" and fits:
@@ -114,7 +120,7 @@ def direction(step: Step) -> int:
     op = gate.op
     if op in ("sub", "neg"):
         return -1 if place or op == "neg" else 1
-    if op in ("add", *_POSITIVE):
+    if op in ("add", *POSITIVE):
         return 1
     if op == "mul" or (op, place) == ("div", 0):
         return _sign(_others(step))
@@ -148,7 +154,7 @@ def _inverts(gate: Gate, place: int) -> bool:
         )
     if op in ("mul", "div"):
         factor = _others((gate, place))
-        return (factor.op == "value" or factor.continuous) and _is_never_zero(factor)
+        return (factor.op == "value" or factor.continuous) and bool(np.all(is_never_zero(factor)))
     if op == "pow":
         other = gate.args[1 - place]
         if other.op != "value":
@@ -157,23 +163,6 @@ def _inverts(gate: Gate, place: int) -> bool:
             return place == 0 and bool(np.all(other.number % 2 == 1))
         return bool(np.all(other.number) and (place == 0 or np.all(other.number != 1)))
     return op in _INVERSES or op == "sqrt"
-
-
-def _is_never_zero(factor: Gate) -> bool:
-    """Whether zero plainly has no probability. Multiplying by it would make an atom."""
-
-    def parts(gate: Gate) -> tuple[Gate, ...]:
-        return () if gate.op in ("rv", *_POSITIVE) else gate.args[gate.op == "mixture" :]
-
-    safe: dict[Gate, bool] = {}
-    for gate in walk([factor], children=parts):
-        if gate.op == "value":
-            safe[gate] = bool(np.all(gate.number))
-        elif gate.op in ("add", "sub"):
-            safe[gate] = any(arg.continuous and safe[arg] for arg in gate.args)
-        else:
-            safe[gate] = gate.continuous if gate.op == "rv" else all(map(safe.get, parts(gate)))
-    return safe[factor]
 
 
 def _is_affine(step: Step) -> bool:

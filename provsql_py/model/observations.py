@@ -1,5 +1,7 @@
 """The likelihood of observing something that is not a bare leaf: a map, a mixture, a count."""
 
+from collections.abc import Container
+
 import numpy as np
 
 from provsql_py.circuit import gates, laws
@@ -9,8 +11,7 @@ from provsql_py.circuit.writing import sketch
 from provsql_py.errors import Unsupported
 from provsql_py.model.factors import Usage
 from provsql_py.model.maps import find_map, find_mixture, invert
-
-Recoveries = list[tuple[Gate, Gate]]
+from provsql_py.model.sums import Recoveries, convolve
 
 
 def observe(observation: Gate, usage: Usage, recoveries: Recoveries) -> Gate:
@@ -29,18 +30,20 @@ def observe(observation: Gate, usage: Usage, recoveries: Recoveries) -> Gate:
     if top is not observation.args[0] and not all(node.continuous for node in nodes):
         raise _refusal(observation.args[0])  # the map's inverse would miss an atom by rounding
     logs: dict[Gate, Gate] = {}
-    pins: dict[Gate, tuple[Gate, Gate]] = {}
+    pins: dict[Gate, Recoveries] = {}
     for node in nodes:
         if branches(node):
             continue
         if mapped := find_map(node, rows, usage):
-            logs[node], point = mapped.log_density(datum)
-            pins[node] = mapped.leaf, point
+            logs[node], pins[node] = mapped.log_density(datum)
+        elif node.op == "add" and (summed := convolve(node, datum, rows, usage)):
+            logs[node], pins[node] = summed
         elif node.continuous or (node.flags & gates.RANDOM and np.any(weight.number != 1)):
             raise _refusal(node)
         else:
             logs[node] = laws.log_indicator(make("eq", node, datum))
-    _prefer_atoms(logs)
+    if top.continuous:
+        _prefer_atoms(logs, pins, datum)
 
     coins: dict[Gate, tuple[Gate, Gate]] = {}
     for node in filter(branches, nodes):
@@ -57,8 +60,7 @@ def observe(observation: Gate, usage: Usage, recoveries: Recoveries) -> Gate:
     chosen = {top: gates.ONE}
     for node in reversed(nodes):
         if node in pins:
-            leaf, point = pins[node]
-            recoveries.append((leaf, make("mixture", chosen[node], point, leaf)))
+            recoveries += [(x, make("mixture", chosen[node], new, x)) for x, new in pins[node]]
         elif branches(node):
             condition, first, second = node.args
             if node in coins:
@@ -71,11 +73,24 @@ def observe(observation: Gate, usage: Usage, recoveries: Recoveries) -> Gate:
     return make("add", logs[top], *corrections)
 
 
-def _prefer_atoms(logs: dict[Gate, Gate]) -> None:
-    """At a value that a discrete component can take, a continuous one has no say."""
-    atoms = [
-        make("gt", log, gates.MINUS_INFINITY) for node, log in logs.items() if not node.continuous
-    ]
+def _prefer_atoms(logs: dict[Gate, Gate], fresh: Container[Gate], datum: Gate) -> None:
+    """At a value that a discrete component can take, a continuous one has no say.
+
+    That must not depend on the value which the component does take, or a density where it misses
+    would be weighed against a probability where it hits.
+    """
+    atoms = []
+    for node, log in logs.items():
+        if not node.continuous:
+            if node.op == "rv":
+                log = laws.log_density(node.data, datum, node.args)
+            elif node.flags & gates.RANDOM and node not in fresh:
+                raise Unsupported(
+                    f"cannot observe a mixture of {sketch(node)} with a continuous variable: "
+                    "the values that it can take are not known",
+                    hint="Write the discrete component as one leaf, such as a categorical.",
+                )
+            atoms.append(make("gt", log, gates.MINUS_INFINITY))
     for node, log in logs.items():
         if node.continuous:
             logs[node] = make("mixture", make("plus", *atoms), gates.MINUS_INFINITY, log)
