@@ -17,6 +17,8 @@ from provsql_py.inference.questions import Question, posterior_of
 from provsql_py.model.simulation import Simulation
 from provsql_py.readouts import elimination, sampled, supports, views
 from provsql_py.readouts.laws.numbers import Real, Tails, log_complement, quietly
+from provsql_py.readouts.rules import domains
+from provsql_py.readouts.rules.frames import Frame
 from provsql_py.runtime import Settings
 
 _ENOUGH_HITS = 25
@@ -44,7 +46,8 @@ def _chances(question: Question, event: Gate) -> Tails:
         reason = declined.reason
     with suppress(Declined):
         return elimination.chances(question, event)
-    if (truth := supports.certain(question, event)) is not None:
+    truth = supports.certain(question, event)
+    if truth is not None and _draws_agree(question, event, truth):
         return (0.0, -math.inf) if truth else (-math.inf, 0.0)
     if question.condition is not gates.ONE:
         raise Declined(reason)
@@ -76,6 +79,16 @@ def _chances(question: Question, event: Gate) -> Tails:
             "Raise provsql.rv_mc_samples.",
         )
     return tails
+
+
+def _draws_agree(question: Question, event: Gate, truth: bool) -> bool:
+    """Ranges speak only of finite values. Where there may be others, draws show them or raise."""
+    with suppress(Declined):
+        if not domains.may_fail([event], Frame.over([event])):
+            return True
+    count = min(Settings().rv_mc_samples, _MORE_NUMBERS / Simulation([event], question.drawn).cost)
+    (draws,) = question.simulate("the event may have no value", [event], math.ceil(count)).values
+    return bool(np.all(draws == truth))
 
 
 def _rule(view: views.View) -> Tails:

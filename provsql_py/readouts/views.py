@@ -90,22 +90,21 @@ class View:
 
     def check_domains(self) -> None:
         """Refuse a circuit that leaves a domain with more than negligible probability."""
-        faults = [
-            (gate, fault)
-            for gate, fault in domains.faults([*self.roots, self.condition], self.frame)
-            if np.max(self._chance_of_fault(fault)) > NEGLIGIBLE
-        ]
+        roots = [*self.roots, self.condition]
+        faults = [f for f in domains.faults(roots, self.frame) if self._is_likely(f[1])]
         if not faults:
             return
-        needed = domains.exposure([*self.roots, self.condition], dict(faults))
-        for gate, fault in faults:
-            is_fatal = needed[gate] is gates.ONE and gate.op != "div"  # x / 0 may be infinite
-            if is_fatal and gate not in walk([self.condition]):
+        needed = domains.exposure(roots, {gate for gate, _, _ in faults})
+        for gate, fault, has_no_value in faults:
+            if has_no_value and needed[gate] is gates.ONE and gate not in walk([self.condition]):
                 raise domain_error(gate)
             if gate.op == "rv":
                 raise Declined(f"a parameter of {gate.data.name} can be outside its domain")
-            if np.max(self._chance_of_fault(make("times", needed[gate], fault))) > NEGLIGIBLE:
-                raise Declined(f"the argument of {gate.op} can be outside its domain")
+            if self._is_likely(make("times", needed[gate], fault)):
+                raise Declined(f"an argument of {gate.op} can be infinite, or outside its domain")
+
+    def _is_likely(self, fault: Real) -> bool:
+        return not np.max(self._chance_of_fault(fault)) <= NEGLIGIBLE
 
     def _chance_of_fault(self, fault: Real) -> Real:
         return np.exp(self.chances(fault)[0]) if isinstance(fault, Gate) else fault

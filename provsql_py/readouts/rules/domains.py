@@ -1,5 +1,6 @@
 """Events in which a random parameter, or a function's argument, is outside its domain."""
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from itertools import product
 
@@ -8,6 +9,7 @@ import numpy as np
 from provsql_py import families
 from provsql_py.circuit import gates
 from provsql_py.circuit.gates import Gate, make
+from provsql_py.circuit.operations import EVENT, NUMBER, ORDERINGS
 from provsql_py.circuit.walking import is_random, walk
 from provsql_py.errors import Declined
 from provsql_py.model.simulation import Simulation
@@ -17,24 +19,43 @@ from provsql_py.readouts.rules.kinds import is_atomless, is_whole
 from provsql_py.readouts.rules.ranges import DOMAINS, range_of
 
 _BETWEEN_BOUNDS = ("uniform", "discrete_uniform", "flat")
+_POLES = {"ln": (0.0,), "logit": (0.0, 1.0), "pow": (0.0,), "div": (0.0,)}
+_NEUTRAL = {"greatest": -np.inf, "least": np.inf}
 
 
-def faults(roots: Sequence[Gate], frame: Frame) -> Iterator[tuple[Gate, Real]]:
-    """Each gate that interval arithmetic cannot clear, with the event in which it has no value.
+def faults(roots: Sequence[Gate], frame: Frame) -> Iterator[tuple[Gate, Real, bool]]:
+    """Each gate that interval arithmetic cannot clear, an event, and whether it then has no value.
 
+    Otherwise it may then be infinite. That counts too, since rules take x − x and 0 · x for zero.
     For fixed arguments, an array of truths stands in place of the event.
     """
+    outermost = _outermost(roots, frame)
     for gate in walk(roots, frame.scope):
-        if gate.op == "rv" and any(map(is_random, gate.args)):
-            if gate not in frame.dependence.drawn.laws:
-                yield from ((gate, event) for event in _of_leaf(gate, frame))
-        elif gate.op in DOMAINS or _is_fractional_power(gate):
-            ends = DOMAINS.get(gate.op, (0.0, np.inf))
-            yield from ((gate, event) for event in _outside(gate.args[0], *ends, frame))
-        elif gate.op == "div" and is_random(divisor := gate.args[1]) and not divisor.continuous:
-            low, high = range_of(divisor, frame)
-            if np.any((low <= 0) & (high >= 0)):
-                yield gate, make("eq", divisor, gates.NOUGHT)
+        if gate.op == "rv":
+            if any(map(is_random, gate.args)) and gate not in frame.dependence.drawn.laws:
+                yield from ((gate, event, True) for event in _of_leaf(gate, frame))
+            continue
+        if gate.op in DOMAINS or (gate.op == "pow" and not is_whole(gate.args[1], frame)):
+            surely = gate.op != "pow" or gate.args[1].op == "value" or gate.args[1].continuous
+            for event in _outside(gate.args[0], *DOMAINS.get(gate.op, (0.0, np.inf)), frame):
+                yield gate, event, surely
+        yield from ((gate, event, False) for event in _not_finite(gate, gate is outermost, frame))
+
+
+def _outermost(roots: Sequence[Gate], frame: Frame) -> Gate | None:
+    """The number that is asked about, or compared with a finite one, if that is the whole question."""
+    gate, *others = list(filter(frame.scope, roots)) or roots
+    if gate.op in ORDERINGS and gate.args[1].op == "value" and _is_finite(gate.args[1].number):
+        gate = gate.args[0]
+    return None if others else gate
+
+
+def may_fail(roots: Sequence[Gate], frame: Frame) -> bool:
+    """Whether there is any fault, however unlikely."""
+    try:
+        return any(isinstance(fault, Gate) or np.any(fault) for _, fault, _ in faults(roots, frame))
+    except Declined:
+        return True
 
 
 def exposure(roots: Sequence[Gate], faulty: Collection[Gate]) -> dict[Gate, Gate]:
@@ -62,11 +83,31 @@ def exposure(roots: Sequence[Gate], faulty: Collection[Gate]) -> dict[Gate, Gate
     return needed
 
 
-def _is_fractional_power(gate: Gate) -> bool:
-    if gate.op != "pow":
-        return False
-    exponent = gate.args[1]
-    return bool(np.any(exponent.number % 1)) if exponent.op == "value" else exponent.continuous
+def _not_finite(gate: Gate, may_be_infinite: bool, frame: Frame) -> Iterator[Gate]:
+    """Events in which a function is at a pole, or takes a fixed argument that is not finite."""
+    op = gate.op
+    for place, arg in enumerate(gate.args):
+        if arg.kind != NUMBER or frame.scope(arg) or _is_finite(value := frame.value(arg)):
+            continue
+        is_bound = gate.kind == EVENT or (op in _NEUTRAL and np.all(value != -_NEUTRAL[op]))
+        if op == "mixture" and not may_be_infinite:
+            yield gate.args[0] if place == 1 else make("not", gate.args[0])
+        elif op != "mixture" and (np.isnan(value).any() or not is_bound):
+            yield gates.ONE
+    if op not in _POLES or (may_be_infinite and op != "div"):
+        return
+    x = gate.args[op == "div"]
+    if op == "pow" and np.all(range_of(gate.args[1], frame)[0] >= 0):
+        return
+    if frame.fixed(x) or not is_atomless(x, frame):
+        low, high = range_of(x, frame)
+        for pole in _POLES[op]:
+            if np.any((low <= pole) & (high >= pole)):
+                yield make("eq", x, gates.value(pole))
+
+
+def _is_finite(value: Real) -> bool:
+    return math.isfinite(value) if isinstance(value, float) else np.isfinite(value).all()
 
 
 def _outside(x: Gate, least: float, greatest: float, frame: Frame) -> Iterator[Gate]:

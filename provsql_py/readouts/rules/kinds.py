@@ -55,7 +55,9 @@ def _atomless(gate: Gate, args: list[bool], frame: Frame) -> bool:
             own or (arg.op == "value" and not np.isin(arg.number, never).any())
             for own, arg in zip(args, gate.args, strict=True)
         )
-        return all(usable) and frame.independent(*gate.args)
+        return all(usable) and frame.independent(
+            *(set(gate.args) if gate.op == "mul" else gate.args)
+        )
     if gate.op == "plate" and gate.data.op in ("add", "mul"):
         return args[0] and frame.rows_independent(*gate.args)
     return all(args)

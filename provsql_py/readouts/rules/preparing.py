@@ -10,7 +10,7 @@ from provsql_py.circuit.laws import is_nonnegative
 from provsql_py.circuit.operations import COMPARISONS, NUMBER
 from provsql_py.circuit.walking import is_random, leaves, rewrite, take, walk
 from provsql_py.model.variables import has_repeats, label
-from provsql_py.readouts.rules import dirichlet
+from provsql_py.readouts.rules import dirichlet, domains
 from provsql_py.readouts.rules.frames import Drawn, Frame, tangles
 from provsql_py.readouts.rules.linear import merged
 
@@ -29,8 +29,8 @@ def prepare(roots: Sequence[Gate], drawn: Drawn) -> list[Gate]:
     if not any(root.flags & PLATE for root in roots):
         return roots
     roots = _written_out(roots, _FEW_ROWS)
-    if _overlapping(roots):
-        frame = Frame.over(roots, drawn)
+    # Terms that cancel must have values.
+    if _overlapping(roots) and not domains.may_fail(roots, frame := Frame.over(roots, drawn)):
         roots = rewrite(roots, lambda _, new: _merged_sides(new, frame), _has_plate)
         roots = [merged(root, frame) if root.kind == NUMBER else root for root in roots]
     if _overlapping(roots) and max(leaf.rows for leaf in leaves(roots)) <= _FEW_TANGLED_ROWS:
