@@ -4,7 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,8 +13,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import numpy as np
 import psycopg
 
-from provsql_py.server.cluster import scratch_cluster
-from provsql_py.server.database import create_extension
+from provsql_py.server.database import scratch_database
 
 ONE_CORE = {
     "max_parallel_workers_per_gather": "0",
@@ -36,13 +35,9 @@ class Timing(NamedTuple):
         return self.rows[0][0]
 
 
-@contextmanager
-def server(**settings: str) -> Iterator[str]:
+def server(**settings: str) -> AbstractContextManager[str]:
     """The connection string of a temporary server, with the extension on its search path."""
-    with scratch_cluster(settings=ONE_CORE | settings) as cluster:
-        cluster.start()
-        create_extension(cluster.dsn())
-        yield cluster.dsn()
+    return scratch_database(ONE_CORE | settings)
 
 
 def connect(dsn: str) -> psycopg.Connection:
@@ -57,9 +52,14 @@ def database(**settings: str) -> Iterator[psycopg.Connection]:
         yield connection
 
 
+def cpu_seconds(process: int | str) -> float:
+    """The processor time that a process has used (Linux)."""
+    with open(f"/proc/{process}/schedstat", "rb", buffering=0) as statistics:
+        return int(statistics.read().split()[0]) / 1e9
+
+
 def backend_cpu_seconds(connection: psycopg.Connection) -> float:
-    """The processor time that the backend has used (Linux)."""
-    return int(Path(f"/proc/{connection.info.backend_pid}/schedstat").read_text().split()[0]) / 1e9
+    return cpu_seconds(connection.info.backend_pid)
 
 
 def backend_peak_bytes(connection: psycopg.Connection) -> int:
@@ -145,7 +145,7 @@ class Table:
     def _print(
         self, work: str, ours: float, against: str, theirs: float, ratio: str, goal: str, met: bool
     ) -> None:
-        cells = work, _duration(ours), against, _duration(theirs), ratio, _verdict(goal, met)
+        cells = work, duration(ours), against, duration(theirs), ratio, _verdict(goal, met)
         print(self._LINE.format(*cells), flush=True)
 
 
@@ -153,5 +153,5 @@ def _verdict(goal: str, met: bool) -> str:
     return f"{goal}: {'met' if met else 'MISSED'}"
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"

@@ -1,6 +1,8 @@
 """Making a database of a running server ready for use, and asking its Python about itself."""
 
 import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +11,9 @@ from psycopg import sql
 
 from provsql_py import __version__
 from provsql_py.server import report
-from provsql_py.server.packages import PACKAGE
+from provsql_py.server.cluster import scratch_cluster
 
-COMPILE_BYTECODE = """
-import compileall, provsql_py
-compileall.compile_dir(provsql_py.__path__[0], quiet=2)
-import numba, scipy.integrate, scipy.optimize, scipy.sparse.linalg, scipy.special, sqlglot
-"""
+_WARMING = "importlib.import_module('provsql_py.server.warming')"
 _HAND_BACK = """
 import json
 answer = plpy.quote_literal(json.dumps({}))
@@ -44,8 +42,17 @@ def create_extension(dsn: str) -> None:
             connection.execute("ALTER EXTENSION provsql_py UPDATE")
 
 
+@contextmanager
+def scratch_database(settings: Mapping[str, str] | None = None) -> Iterator[str]:
+    """The connection string of a temporary embedded server, with the extension ready."""
+    with scratch_cluster(settings=settings) as cluster:
+        cluster.start()
+        create_extension(cluster.dsn())
+        yield cluster.dsn()
+
+
 def ask_python(connection: psycopg.Connection, call: str) -> Any:
-    """What a call of a function of `probe.py` returns in the backend."""
+    """What an expression over the names in `probe.py` gives in the backend."""
     source = Path(__file__).with_name("probe.py").read_text(encoding="utf-8")
     with connection.transaction():
         run_python(connection, source + _HAND_BACK.format(call))
@@ -55,12 +62,10 @@ def ask_python(connection: psycopg.Connection, call: str) -> Any:
 
 def fill_caches(dsn: str) -> None:
     """Have the server compile bytecode and numba kernels now, where they are not cached yet."""
-    report("Loading the numerical kernels (compiling them, the first time, can take a minute)")
     with psycopg.connect(dsn, autocommit=True) as connection:
-        run_python(connection, COMPILE_BYTECODE)
-        for path in sorted(PACKAGE.rglob("*kernels.py")):
-            module = ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
-            run_python(connection, f"import {module}")
+        if ask_python(connection, f"{_WARMING}.is_needed()"):
+            report("Compiling the numerical kernels (once; this can take a minute)")
+            ask_python(connection, f"{_WARMING}.fill()")
 
 
 def run_python(connection: psycopg.Connection, source: str) -> None:

@@ -36,9 +36,10 @@ _ARITHMETIC = {"+": "rv_add", "-": "rv_sub", "*": "rv_mul", "/": "rv_div", "^": 
 _DJANGO_OPTIONS = ("filter", "distinct", "default", "output_field")
 
 
-def _field(sql_type: str | None) -> Any:
+def field_for(sql_type: str | None) -> Any:
+    """A new field for a SQL type."""
     if sql_type not in _FIELDS and sql_type and sql_type.endswith("[]"):
-        return ArrayField(_field(sql_type.removesuffix("[]")))
+        return ArrayField(field_for(sql_type.removesuffix("[]")))
     return _FIELDS.get(sql_type or "", models.TextField)()
 
 
@@ -62,7 +63,7 @@ class _Constant(models.Expression):
     allowed_default = True
 
     def __init__(self, value: Any, sql_type: str | None) -> None:
-        super().__init__(_field(sql_type))
+        super().__init__(field_for(sql_type))
         self.value, self.sql_type = value, sql_type
 
     def __repr__(self) -> str:
@@ -196,7 +197,7 @@ class _Call(models.Func):
             return _RowField(self.signature.columns)
         first = self.get_source_fields()[0] if len(self.signature.results) > 1 else None
         sql_type = first.value_class.sql_type if isinstance(first, ValueField) else None
-        return _field(self.signature.result(sql_type))
+        return field_for(self.signature.result(sql_type))
 
     def get_group_by_cols(self) -> list[Any]:
         if self.contains_column_references and not self.signature.results[-1].startswith("provsql"):
