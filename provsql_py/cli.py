@@ -1,4 +1,4 @@
-"""The `provsql-py` command."""
+"""The `provsql-py` command. Each subcommand imports what it needs, so that `psql` starts at once."""
 
 import argparse
 import os
@@ -7,22 +7,20 @@ import signal
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import psycopg
-
-from provsql_py import __version__, plot_command
+from provsql_py import __version__
 from provsql_py.errors import ProvsqlError, WrongState
-from provsql_py.server import installer, report
+from provsql_py.server import report
 from provsql_py.server.account import home
-from provsql_py.server.cluster import Cluster, scratch_cluster
-from provsql_py.server.database import create_extension, fill_caches
-from provsql_py.server.doctor import examine
-from provsql_py.server.postgres import embedded
+from provsql_py.server.cluster import PORT, SUPERUSER, Cluster
+from provsql_py.server.postgres import embedded, embedded_programs
 
 Command = Callable[[argparse.Namespace], None]
 
 
 def start(options: argparse.Namespace) -> None:
     """Start the embedded server with the extension ready, and print its connection string."""
+    from provsql_py.server.database import fill_caches
+
     cluster = _started(options.data)
     if not options.quick:
         fill_caches(cluster.dsn())
@@ -45,11 +43,15 @@ def psql(options: argparse.Namespace) -> None:
     if not (cluster := _running(options.data)):
         cluster = _started(options.data)
         report(f"Started the server in {cluster.data}; `provsql-py stop` stops it")
-    target = psycopg.conninfo.conninfo_to_dict(cluster.dsn())
-    names = {"PGHOST": "host", "PGPORT": "port", "PGUSER": "user", "PGDATABASE": "dbname"}
+    target = {
+        "HOST": cluster.socket_folder,
+        "PORT": PORT,
+        "USER": SUPERUSER,
+        "DATABASE": "postgres",
+    }
     environment = {
         name: value for name, value in os.environ.items() if name not in ("PGHOSTADDR", "PGSERVICE")
-    } | {name: str(target[key]) for name, key in names.items()}
+    } | {f"PG{name}": str(value) for name, value in target.items()}
     program = cluster.postgres.program("psql")
     os.execve(program, [program, *options.rest], environment)
 
@@ -57,26 +59,31 @@ def psql(options: argparse.Namespace) -> None:
 def demo(options: argparse.Namespace) -> None:
     """Show a short tour on a temporary server."""
     from provsql_py.demo import run
+    from provsql_py.server.database import scratch_database
 
-    with scratch_cluster() as cluster:
-        cluster.start()
-        create_extension(cluster.dsn())
-        run(cluster.dsn())
+    with scratch_database() as dsn:
+        run(dsn)
 
 
 def install(options: argparse.Namespace) -> None:
     """Install the extension into an existing PostgreSQL 15 to 18."""
+    from provsql_py.server import installer
+
     installer.install(options.pg_config, options.user)
 
 
 def doctor(options: argparse.Namespace) -> None:
     """Check a server (the embedded one, without --dsn), and name what is missing and the fix."""
+    from provsql_py.server.doctor import examine
+
     for finding in examine(_dsn(options)):
         print(f"ok  {finding}", flush=True)
 
 
 def plot(options: argparse.Namespace) -> None:
     """Draw the priors and posteriors that a query returns, or its circuit."""
+    from provsql_py import plot_command
+
     plot_command.run(_dsn(options), options)
 
 
@@ -95,11 +102,14 @@ def _running(data: Path) -> Cluster | None:
     """The embedded cluster in a folder, if it runs. Downloads nothing if it does not."""
     if not (data / "postmaster.pid").exists():
         return None
-    cluster = Cluster(embedded(), data)
+    postgres = embedded_programs()
+    cluster = Cluster(postgres if postgres.programs.exists() else embedded(), data)
     return cluster if cluster.is_running() else None
 
 
 def _started(data: Path) -> Cluster:
+    from provsql_py.server.database import create_extension
+
     cluster = Cluster(embedded(), data)
     cluster.start()
     create_extension(cluster.dsn())
@@ -145,8 +155,25 @@ def _parser() -> argparse.ArgumentParser:
         help="when root installs, the user that the server runs as (default: %(default)s)",
     )
     add(doctor, data=True).add_argument("--dsn", help="a libpq connection string")
-    plot_command.add_arguments(add(plot, data=True))
+    _add_plot_arguments(add(plot, data=True))
     return parser
+
+
+def _add_plot_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("query", help="SQL that returns random variables, an evidence, or both")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        default="plot.png",
+        metavar="FILE",
+        help="a .png, .svg or .pdf file (default: %(default)s)",
+    )
+    parser.add_argument("--circuit", action="store_true", help="draw the circuit (needs Graphviz)")
+    parser.add_argument(
+        "--name", action="append", default=[], help="a variable of the evidence; may be repeated"
+    )
+    parser.add_argument("--dsn", help="a libpq connection string (default: the embedded server)")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -166,7 +193,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         report(f"provsql-py: {error.message}")
         for line in filter(None, [error.detail, error.hint]):
             report(line)
-    except (OSError, psycopg.Error) as error:
+    except Exception as error:
+        import psycopg
+
+        if not isinstance(error, OSError | psycopg.Error):
+            raise
         report(f"provsql-py: {error}")
     except KeyboardInterrupt:
         return 130

@@ -2,7 +2,6 @@
 
 import argparse
 import warnings
-from pathlib import Path
 
 import psycopg
 
@@ -14,23 +13,6 @@ _ON_PATH = """
 SELECT set_config('search_path', concat_ws(',', nullif(path, ''), 'provsql'), true)
 FROM current_setting('search_path') path
 """
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("query", help="SQL that returns random variables, an evidence, or both")
-    parser.add_argument(
-        "-o",
-        "--output",
-        type=Path,
-        default="plot.png",
-        metavar="FILE",
-        help="a .png, .svg or .pdf file (default: %(default)s)",
-    )
-    parser.add_argument("--circuit", action="store_true", help="draw the circuit (needs Graphviz)")
-    parser.add_argument(
-        "--name", action="append", default=[], help="a variable of the evidence; may be repeated"
-    )
-    parser.add_argument("--dsn", help="a libpq connection string (default: the embedded server)")
 
 
 def run(dsn: str, options: argparse.Namespace) -> None:

@@ -126,16 +126,8 @@ def describe(connection: psycopg.Connection[Any]) -> str:
     return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
-def _regenerate() -> None:
-    from provsql_py.server.cluster import scratch_cluster
-    from provsql_py.server.database import create_extension
-
-    with scratch_cluster() as cluster:
-        cluster.start()
-        create_extension(cluster.dsn())
-        with psycopg.connect(cluster.dsn()) as connection:
-            _FILE.write_text(describe(connection), encoding="utf-8")
-
-
 if __name__ == "__main__":
-    _regenerate()
+    from provsql_py.server.database import scratch_database
+
+    with scratch_database() as dsn, psycopg.connect(dsn) as scratch:
+        _FILE.write_text(describe(scratch), encoding="utf-8")

@@ -8,8 +8,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
-
 from provsql_py.errors import InvalidArgument, WrongState
 
 
@@ -44,6 +42,8 @@ def readable_by_all() -> Iterator[None]:
 @contextmanager
 def editing_home() -> Iterator[None]:
     """Change files under `home()`, one process at a time."""
+    from filelock import FileLock
+
     with readable_by_all():
         home().mkdir(parents=True, exist_ok=True)
         with FileLock(home() / "lock", mode=0o600):

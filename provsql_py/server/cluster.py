@@ -8,8 +8,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from psycopg.conninfo import make_conninfo
-
 from provsql_py.errors import WrongState
 from provsql_py.server.account import home, short_name
 from provsql_py.server.extension_files import write_extension
@@ -51,6 +49,8 @@ class Cluster:
 
     def dsn(self, database: str = "postgres") -> str:
         """A superuser's connection string for the running server."""
+        from psycopg.conninfo import make_conninfo
+
         host = str(self.socket_folder)
         return make_conninfo(host=host, port=PORT, user=SUPERUSER, dbname=database)
 

@@ -3,9 +3,9 @@
 import os
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from importlib import metadata
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from packaging.requirements import Requirement
 
@@ -62,29 +62,29 @@ def _requirements(distribution: str) -> list[Requirement]:
 def _readable_root(name: str, account: Account) -> Path:
     distribution = metadata.distribution(name)
     root = Path(str(distribution.locate_file(""))).resolve()
-    files = _sources(root, map(Path, distribution.files or ()))
-    if account.can_read(root / min(files, default="")):
+    files = distribution.files or ()
+    if account.can_read(root / next(_sources(root, files), "")):
         return root
     copy = home() / "staged" / f"{name}-{distribution.version}-{sys.implementation.cache_tag}"
     with editing_home():
         if not copy.exists():
             draft = copy.with_name(f"{copy.name}.partial")
-            _copy_changed(root, files, draft)
+            _copy_changed(root, _sources(root, files), draft)
             draft.rename(copy)
     return copy
 
 
-def _files(folder: Path) -> set[Path]:
-    return _sources(folder, (path.relative_to(folder) for path in folder.rglob("*")))
+def _files(folder: Path) -> set[PurePath]:
+    return set(_sources(folder, (path.relative_to(folder) for path in folder.rglob("*"))))
 
 
-def _sources(folder: Path, names: Iterable[Path]) -> set[Path]:
+def _sources(folder: Path, names: Iterable[PurePath]) -> Iterator[PurePath]:
     """The names of files inside `folder`, bytecode aside."""
     skipped = {"..", "__pycache__"}
-    return {name for name in names if skipped.isdisjoint(name.parts) and (folder / name).is_file()}
+    return (name for name in names if skipped.isdisjoint(name.parts) and (folder / name).is_file())
 
 
-def _copy_changed(source: Path, names: Iterable[Path], destination: Path) -> None:
+def _copy_changed(source: Path, names: Iterable[PurePath], destination: Path) -> None:
     """Copy with times but not modes: numba's cache goes by a file's time and size."""
     for name in names:
         original, copy = source / name, destination / name

@@ -1,18 +1,16 @@
 """An installation of PostgreSQL: the embedded one, or one that is already on the machine."""
 
-import asyncio
 import os
 import shutil
 import subprocess
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from provsql_py.errors import InvalidArgument, WrongState
 from provsql_py.server import report
 from provsql_py.server.account import Account, editing_home, home
-from provsql_py.server.packages import import_path
 
 EMBEDDED_VERSION = 18
 PYTHON_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -62,10 +60,18 @@ def existing(program: str | Path, user: str = "postgres") -> Postgres:
     return Postgres(Path(pg_config(program, "bindir")), Account.for_server(user))
 
 
+def embedded_programs() -> Postgres:
+    """Enough of `embedded()` to reach or stop a server that runs, and much quicker to get."""
+    prefix = home() / f"postgresql{EMBEDDED_VERSION}-python{PYTHON_VERSION}"
+    return Postgres(prefix / "bin", Account.for_server("nobody"), is_embedded=True)
+
+
 def embedded() -> Postgres:
     """PostgreSQL with PL/Python from conda-forge, downloaded on first use."""
-    account = Account.for_server("nobody")
-    prefix = home() / f"postgresql{EMBEDDED_VERSION}-python{PYTHON_VERSION}"
+    from provsql_py.server.packages import import_path
+
+    postgres = embedded_programs()
+    account, prefix = postgres.account, postgres.programs.parent
     with editing_home():
         if not account.can_read(home()):
             raise WrongState(
@@ -84,10 +90,12 @@ def embedded() -> Postgres:
         # A BLAS thread could receive the signals that are meant for the backend.
         "OPENBLAS_NUM_THREADS": "1",
     }
-    return Postgres(prefix / "bin", account, environment, is_embedded=True)
+    return replace(postgres, environment=environment)
 
 
 def _download(prefix: Path) -> None:
+    import asyncio
+
     import rattler
 
     wanted = [

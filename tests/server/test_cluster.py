@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from provsql_py.errors import WrongState
-from provsql_py.server import packages
+from provsql_py.server import packages, warming
 from provsql_py.server.cluster import Cluster, scratch_cluster
 from provsql_py.server.database import ask_python, run_python
 
@@ -76,3 +76,17 @@ def test_a_copy_of_the_package_follows_edits(tmp_path, monkeypatch):
     }
     # Otherwise numba would compile every kernel again.
     assert (copy / "same.py").stat().st_mtime_ns == (source / "same.py").stat().st_mtime_ns
+
+
+def test_caches_are_filled_again_only_after_a_change(tmp_path, monkeypatch):
+    source = tmp_path / "module.py"
+    source.touch()
+    monkeypatch.setattr(warming, "_PACKAGE", tmp_path)
+    monkeypatch.setattr(warming, "_LIBRARIES", ("numpy",))
+    monkeypatch.setattr(warming, "_PARTS", ())
+    monkeypatch.setattr(warming, "_record", lambda: tmp_path / "filled")
+    assert warming.is_needed()
+    warming.fill()
+    assert not warming.is_needed()
+    os.utime(source, (0, 0))
+    assert warming.is_needed()
