@@ -17,19 +17,20 @@ _FUNCTIONS = {
     "logit": "ln(x / (1 - x)).",
     "normal_cdf": "The standard normal distribution function at x.",
 }
+# Each with its arguments, the gate that it applies across rows if there is one, and its comment.
 _AGGREGATES = {
-    "and_agg": ("event", "The event that all rows hold; NULLs are skipped and counted."),
-    "or_agg": ("event", "The event that some row holds."),
-    "sum": (_RV, "The sum of the rows."),
-    "avg": (_RV, "The mean of the rows."),
-    "product": (_RV, "The product of the rows."),
-    "min": (_RV, "The smallest of the rows."),
-    "max": (_RV, "The largest of the rows."),
-    "stddev_pop": (_RV, "The population standard deviation across the rows."),
-    "stddev_samp": (_RV, "The sample standard deviation across the rows."),
-    "covar_pop": (f"{_RV}, {_RV}", "The population covariance across the rows."),
-    "covar_samp": (f"{_RV}, {_RV}", "The sample covariance across the rows."),
-    "corr": (f"{_RV}, {_RV}", "The correlation across the rows."),
+    "and_agg": ("event", "times", "The event that all rows hold; NULLs are skipped and counted."),
+    "or_agg": ("event", "plus", "The event that some row holds."),
+    "sum": (_RV, "add", "The sum of the rows."),
+    "avg": (_RV, "add", "The mean of the rows."),
+    "product": (_RV, "mul", "The product of the rows."),
+    "min": (_RV, "least", "The smallest of the rows."),
+    "max": (_RV, "greatest", "The largest of the rows."),
+    "stddev_pop": (_RV, None, "The population standard deviation across the rows."),
+    "stddev_samp": (_RV, None, "The sample standard deviation across the rows."),
+    "covar_pop": (f"{_RV}, {_RV}", None, "The population covariance across the rows."),
+    "covar_samp": (f"{_RV}, {_RV}", None, "The sample covariance across the rows."),
+    "corr": (f"{_RV}, {_RV}", None, "The correlation across the rows."),
 }
 
 
@@ -90,21 +91,29 @@ def _functions() -> Iterator[str]:
 
 
 def _aggregates() -> Iterator[str]:
-    for name, (arguments, comment) in _AGGREGATES.items():
+    for name, (arguments, op, comment) in _AGGREGATES.items():
+        final = f"reduction WITH {op}" if op else f"statistic WITH {name}"
         for state in ("_checked_bytes", "text[]"):
             yield _declare(
                 f"_finish_{name}(state {state})",
                 arguments.split(",")[0],
                 "VOLATILE CALLED ON NULL INPUT",
-                f"aggregates.finish WITH {name}",
+                f"aggregates.{'mean' if name == 'avg' else final}",
                 f"The final function of {name}.",
             )
+        enter, leave = (f"_enter_{name}", f"_leave_{name}") if op else ("_append", "_drop_first")
+        if op:
+            head = (
+                f"(state text[], x {arguments}) RETURNS text[] LANGUAGE sql PARALLEL UNSAFE RETURN"
+            )
+            yield f"CREATE FUNCTION {enter}{head} _append(_with_room(state, '{op}'), x);"
+            yield f"CREATE FUNCTION {leave}{head} _drop_first(_with_loose_front(state, '{op}'), x);"
         # The private functions serve directly: a wrapper would cost a call for each row.
         yield (
             f"CREATE AGGREGATE {name}({arguments}) (\n"
             f"  STYPE = _checked_bytes, SFUNC = _py__fold, FINALFUNC = _finish_{name},\n"
-            "  FINALFUNC_MODIFY = READ_WRITE, MSTYPE = text[], MSFUNC = _append,\n"
-            f"  MINVFUNC = _drop_first, MFINALFUNC = _finish_{name}, MFINALFUNC_MODIFY = READ_ONLY);\n"
+            f"  FINALFUNC_MODIFY = READ_WRITE, MSTYPE = text[], MSFUNC = {enter},\n"
+            f"  MINVFUNC = {leave}, MFINALFUNC = _finish_{name}, MFINALFUNC_MODIFY = READ_ONLY);\n"
             f"COMMENT ON AGGREGATE {name}({arguments}) IS '{comment}';"
         )
 

@@ -1,32 +1,25 @@
 """Aggregates. The SQL state is a handle to a `Folder` kept here, so a row costs one append."""
 
-import hashlib
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from itertools import count
 
-from provsql_py.circuit import identity, statistics, storage
+from provsql_py.circuit import statistics, storage
 from provsql_py.circuit.folding import Folder
 from provsql_py.circuit.operations import EVENT
 from provsql_py.circuit.reading import parse
-from provsql_py.circuit.writing import stow, write
+from provsql_py.circuit.writing import write
 from provsql_py.errors import WrongState
-from provsql_py.pg import events, spi
-from provsql_py.pg.values import has_stored_column, has_token, load
+from provsql_py.pg import spi, windows
+from provsql_py.pg.sealing import seal, skipped_rows, stowed
+from provsql_py.pg.values import TRUE, has_token, load
 
 State = bytes | Sequence[str | None] | None
-
-_INLINE_BYTES = 8192
-_STATISTICS_ROWS = 2000
-_REDUCTIONS = {"sum": "add", "product": "mul", "max": "greatest", "min": "least"}
-
 
 # Aggregates that start before any has finished, as the groups of a hashed GROUP BY do, share a
 # folder. The first to finish closes it, and any other that still gets rows starts one of its own.
 _shared: tuple[Folder, list[bytes]] | None = None
-_only: Folder | None = (
-    None  # the shared folder while all aggregates are in it: no look-up is needed
-)
+_only: Folder | None = None  # the shared folder while all are in it, which saves a look-up
 _open: dict[bytes, Folder] = {}
 _closed: dict[bytes, Folder] = {}
 _handles = count(1)
@@ -95,45 +88,54 @@ def _not_running() -> WrongState:
     return WrongState("this is not the state of a running aggregate")
 
 
-def _collect(state: State) -> tuple[list[tuple[int, str]], int]:
-    """The templates of a handle, or of a window's array, and the number of NULL rows."""
-    if isinstance(state, bytes):
-        if state in _open:
-            _close(_open[state])
-        folders = [table.pop(state) for table in (_closed, _open) if state in table]
-        owner = _owner(state)
-        if not folders:
-            raise _not_running()
-    else:
-        folders, owner = [Folder.of(state or ())], 0
+def _collect(state: State) -> windows.Frame:
+    """What a handle, or a window's array, stands for."""
+    if not isinstance(state, bytes):
+        return windows.read(state or ())
+    if state in _open:
+        _close(_open[state])
+    folders = [table.pop(state) for table in (_closed, _open) if state in table]
+    if not folders:
+        raise _not_running()
+    owner = _owner(state)
     parts: list[tuple[int, str]] = []
     skipped = 0
     for folder in folders:
         parts += folder.parts(owner)
         skipped += folder.skipped.get(owner, 0)
-    return parts, skipped
+    return windows.Frame(parts, sum([rows for rows, _ in parts]), skipped)
 
 
-def finish(name: str) -> Callable[[State], str | None]:
-    """The final function of the aggregate with this name."""
+def reduction(op: str) -> Callable[[State], str | None]:
+    """The final function of an aggregate that applies `op` across its rows."""
 
     def final(state: State) -> str | None:
-        parts, skipped = _collect(state)
-        if name == "and_agg":
-            return seal("times", parts, skipped)
-        if name == "or_agg":
-            for rows, template in parts:
-                if "observe(" in template or has_token(template):
-                    load(f"plus[{rows}]({template})", "event", EVENT)
-            return seal("plus", parts)
-        if not parts:
-            return None
-        if name == "avg":
-            return f"div({seal('add', parts)},{sum(rows for rows, _ in parts)})"
-        if name in _REDUCTIONS:
-            return seal(_REDUCTIONS[name], parts)
-        result = statistics.of_rows(name, [(rows, parse(text, rows=rows)) for rows, text in parts])
-        return _stowed(write(result)) if result else None
+        parts, _, skipped = _collect(state)
+        if op == "times":
+            return seal(op, parts, skipped)
+        if op != "plus":
+            return seal(op, parts) if parts else None
+        for rows, template in parts:
+            if "observe(" in template or has_token(template):
+                load(f"plus[{rows}]({template})", "event", EVENT)  # which refuses a density
+        return seal(op, parts)
+
+    return final
+
+
+def mean(state: State) -> str | None:
+    """The final function of avg."""
+    parts, present, _ = _collect(state)
+    return f"div({seal('add', parts)},{present})" if parts else None
+
+
+def statistic(name: str) -> Callable[[State], str | None]:
+    """The final function of a spread or an association across rows."""
+
+    def final(state: State) -> str | None:
+        parts = [(rows, parse(text, rows=rows)) for rows, text in _collect(state).parts]
+        result = statistics.of_rows(name, parts) if parts else None
+        return stowed(write(result)) if result else None
 
     return final
 
@@ -143,45 +145,10 @@ def partial_evidence(state: State) -> str:
     from provsql_py.inference.sufficiency import without_rows
 
     with storage.self_contained():
-        parts, skipped = _collect(state)
+        parts, _, skipped = _collect(state)
         texts = [
             without_rows(f"times[{rows}]({template})") if rows > 1 else template
             for rows, template in parts
         ]
-    texts += _skipped(skipped, texts)
-    return f"times({','.join(texts)})" if texts else events.TRUE
-
-
-def seal(op: str, parts: Iterable[tuple[int, str]], skipped: int = 0) -> str:
-    """`op` over all rows of all templates, as one value."""
-    neutral = {"times": events.TRUE, "plus": events.FALSE}.get(op)
-    texts = [_plate(op, rows, template) for rows, template in parts if template != neutral]
-    texts += _skipped(skipped, texts)
-    if not texts:
-        assert neutral
-        return neutral
-    return _stowed(texts[0] if len(texts) == 1 else f"{op}({','.join(texts)})")
-
-
-def _skipped(count: int, beside: list[str]) -> list[str]:
-    """A count of NULL rows, identified by the rows beside it, so that it counts as often as they do."""
-    if not count:
-        return []
-    digest = hashlib.sha256("".join(beside).encode()).hexdigest()[:16]
-    return [f"skipped({count}){'#' + digest if beside else identity.fresh()}"]
-
-
-def _plate(op: str, rows: int, template: str) -> str:
-    if rows == 1:
-        return template
-    text = f"{op}[{rows}]({template})"
-    if op == "times" and rows >= _STATISTICS_ROWS:
-        from provsql_py.inference import sufficiency
-
-        return text + sufficiency.statistics(load(text, "event", EVENT))
-    return text
-
-
-def _stowed(text: str) -> str:
-    """A value with stored columns becomes one token, so that one look-up vouches for all of it."""
-    return stow(text) if len(text) > _INLINE_BYTES or has_stored_column(text) else text
+    texts += skipped_rows(skipped, texts)
+    return f"times({','.join(texts)})" if texts else TRUE

@@ -11,10 +11,10 @@ from provsql_py.circuit.columns import number_text
 from provsql_py.circuit.operations import EVENT, NUMBER
 from provsql_py.circuit.storage import is_token
 from provsql_py.errors import InvalidArgument
-from provsql_py.pg.values import malformed
+from provsql_py.pg.values import FALSE, TRUE, malformed
 
 BRACKET = ord("(")  # every gate has one, and a number has none
-_TRUTH = {"true": "one()", "t": "one()", "false": "zero()", "f": "zero()"}
+_TRUTH = {"true": TRUE, "t": TRUE, "false": FALSE, "f": FALSE}
 
 
 def decoded(value: bytes) -> str:

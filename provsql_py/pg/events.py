@@ -16,9 +16,9 @@ from provsql_py.circuit.writing import combine, compact, write
 from provsql_py.errors import InvalidArgument, TypeMismatch, Unsupported
 from provsql_py.pg import arguments
 from provsql_py.pg.arguments import BRACKET
-from provsql_py.pg.values import dump, has_token, load
+from provsql_py.pg.sealing import seal
+from provsql_py.pg.values import FALSE, TRUE, dump, has_token, load
 
-TRUE, FALSE = "one()", "zero()"
 _join = b"".join
 _CONDITIONED = "conditioned("
 
@@ -27,9 +27,8 @@ def observe(x: bytes, datum: float) -> bytes:
     """The event that x took this value. Every row comes through here."""
     if datum - datum or BRACKET not in x:
         return observe_weighted(arguments.decoded(x), datum, 1.0).encode()
-    return _join(
-        (b"observe(", x, b",", dumps(datum).removesuffix(b".0"), b")")
-    )  # `number_text`, inlined
+    number = dumps(datum).removesuffix(b".0")  # `number_text`, whose call would cost 5% of a row
+    return _join((b"observe(", x, b",", number, b")"))
 
 
 def observe_weighted(x: str, datum: float, weight: float) -> str:
@@ -42,8 +41,6 @@ def observe_weighted(x: str, datum: float, weight: float) -> str:
 
 def observe_all(x: str, packed: bytes, size: int) -> str:
     """A new draw of x's law for each datum. `packed` is the array's binary form without NULLs."""
-    from provsql_py.pg.aggregates import seal
-
     law = load(x, "x", NUMBER)
     if law.op != "rv":
         raise Unsupported(

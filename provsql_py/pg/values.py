@@ -14,6 +14,7 @@ from provsql_py.circuit.writing import compact, write
 from provsql_py.errors import InvalidArgument, MalformedValue
 from provsql_py.pg import store
 
+TRUE, FALSE = "one()", "zero()"
 CACHE_BYTES = 256 * 2**20
 _LEAST_BYTES = CACHE_BYTES // 256
 _SMALL_BYTES = 8192

@@ -32,4 +32,20 @@ CREATE FUNCTION _drop_first(state text[], x event) RETURNS text[]
 CREATE FUNCTION _drop_first(state text[], x random_variable, y random_variable) RETURNS text[]
   LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN state[2:];
 
+-- A long frame is kept in blocks: see pg/windows.py.
+CREATE FUNCTION _pack(state text[], op text) RETURNS text[]
+  VOLATILE STRICT PARALLEL UNSAFE
+  CALLS windows.pack
+  COMMENT 'Folds the last rows of a frame into a block.';
+CREATE FUNCTION _unpack(state text[], op text) RETURNS text[]
+  VOLATILE STRICT PARALLEL UNSAFE
+  CALLS windows.unpack
+  COMMENT 'Takes the first rows of a frame out of their block.';
+CREATE FUNCTION _with_room(state text[], op text) RETURNS text[]
+  LANGUAGE sql VOLATILE PARALLEL UNSAFE
+  RETURN CASE WHEN cardinality(state) >= 64 THEN _pack(state, op) ELSE state END;
+CREATE FUNCTION _with_loose_front(state text[], op text) RETURNS text[]
+  LANGUAGE sql VOLATILE PARALLEL UNSAFE
+  RETURN CASE WHEN starts_with(state[1], '=') THEN _unpack(state, op) ELSE state END;
+
 @aggregates@
