@@ -1,24 +1,7 @@
 -- Values of both types are text (docs/architecture.md has the format), so they borrow text's I/O.
 -- The categories let them mix with numbers and booleans in CASE, COALESCE and UNION.
 
--- A bare GREATEST or LEAST is grammar: it would pick one argument by the meaningless order that
--- DISTINCT needs. Sorts use the sort support function, so the comparison function is left to indexes,
--- arrays and these two, and can refuse a statement that spells them.
-CREATE FUNCTION _refuse_bare_extremes() RETURNS boolean
-  LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
-DECLARE
-  callers pg_catalog.text;
-BEGIN
-  GET DIAGNOSTICS callers = PG_CONTEXT;
-  IF pg_catalog.concat(pg_catalog.current_query(), ' ', callers) ~* '(?<![."])\m(greatest|least)\s*\(' THEN
-    RAISE datatype_mismatch USING
-      MESSAGE = 'a bare GREATEST or LEAST would pick one random variable, and they have no order',
-      HINT = 'Write provsql.greatest(...) or provsql.least(...).';
-  END IF;
-  RETURN true;
-END $$;
-
-DO $$
+DO $once$
 DECLARE
   type text;
   category text;
@@ -69,7 +52,7 @@ BEGIN
         OPERATOR 1 *=, FUNCTION 1 _hash(%1$s);
     $sql$, type);
   END LOOP;
-END $$;
+END $once$;
 
 COMMENT ON TYPE random_variable IS 'An uncertain number.';
 COMMENT ON TYPE event IS 'Something that may hold: a comparison, an observation, a row, or a combination.';
