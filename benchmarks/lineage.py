@@ -26,8 +26,13 @@ SELECT * FROM query($$
   GROUP BY region ORDER BY region
 $$) AS answers (region int, probability float8)"""
 MILLION = """
+DROP TABLE IF EXISTS million;
 CREATE TABLE million AS SELECT random() AS p FROM generate_series(1, 1000000);
 SELECT add_provenance('million')"""
+SETTERS = {
+    "set_prob": "count(set_prob(provsql, p))",
+    "set_probs": "set_probs(array_agg(provsql), array_agg(p))",
+}
 
 
 def main() -> None:
@@ -39,13 +44,12 @@ def main() -> None:
         work = "Probability of 100 groups over a join"
         table.at_most(work, ours.seconds, "hand-written SQL", by_hand.seconds, 20)
 
-        connection.execute(MILLION)
-        setting = timed(
-            connection, "SELECT count(set_prob(provsql, p)) FROM million", repeats=1, cpu=True
-        )
-        stored = "SELECT get_prob(provsql), p FROM million LIMIT 100"
-        check("set_prob", *zip(*connection.execute(stored).fetchall(), strict=True))
-        table.under("set_prob on 1M rows", setting.seconds, 20, "s")
+        for name, call in SETTERS.items():
+            connection.execute(MILLION)
+            setting = timed(connection, f"SELECT {call} FROM million", repeats=1, cpu=True)
+            stored = "SELECT get_prob(provsql), p FROM million LIMIT 100"
+            check(name, *zip(*connection.execute(stored).fetchall(), strict=True))
+            table.under(f"{name} on 1M rows", setting.seconds, 20, "s")
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 MAX_GATES = 20_000_000
 _SLICE = 16_384  # characters read between two polls
-_CUT = re.compile(r"[(,]|(?=\))")
+_CUT = re.compile(r"[(,)]")
 _NUMBER = re.compile(r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|inf|Infinity)")
 _PLATE = re.compile(r"([a-z]+)\[([0-9]{1,12})\]")
 _TOKEN = re.compile(storage.TOKEN_PATTERN)
@@ -37,7 +37,7 @@ def _sliced_pieces(text: str) -> Iterator[str]:
     while start < len(text):
         poll()
         cut = _CUT.search(text, start + _SLICE)
-        end = cut.end() if cut else len(text)
+        end = cut.end() - (cut[0] == ")") if cut else len(text)
         yield from pieces(text[start:end])
         start = end
 
@@ -74,6 +74,8 @@ def parse(text: str, recall: Callable[[str], Gate | None] | None = None, rows: i
 
     A token's gate is read from storage unless `recall` has it.
     """
+    if text.startswith("clauses()") and not any(mark in text[9:] for mark in "(),"):
+        return gates.intern("clauses", (), text[9:])  # one long tag, which need not be sliced
     sources = [_Source(text if "(" in text else text.strip(), None)]
     stored: dict[str, Gate | None] = {}
     count = sources[0].gate_count

@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 
 from provsql_py.circuit import storage
 from provsql_py.circuit.gates import Gate
-from provsql_py.errors import InvalidArgument, MalformedValue, UnknownObject
+from provsql_py.errors import InvalidArgument, MalformedValue, UnknownObject, WrongState
 from provsql_py.runtime import poll
 
 UNSET, COMPUTED, UNKNOWN = -1, -2, -3
 _EXCESS = 1e-6  # as much as probabilities of type real may sum to over 1
+_DEPARTED = "00000000-0000-0000-0000-000000000000"
 WIDTH = 37  # of a token and a separator
 _BATCH = 50_000
 
@@ -65,6 +66,12 @@ def read(listed: str) -> Reading:
                 "of single tables leaves out the probabilities: dump the whole database.",
             )
         for block, places, total, unset in found:
+            if block == _DEPARTED:
+                raise WrongState(
+                    f"the row of token {batch.split(',')[places[0]]} was deleted from a table under "
+                    "repair_key, and the other rows of its key have taken its place",
+                    hint="Compute the stored answer again.",
+                )
             if total > 1 + _EXCESS:
                 raise InvalidArgument(
                     f"the rows that share a key with {batch.split(',')[places[0]]} exclude each other, "

@@ -12,13 +12,32 @@ CREATE TABLE tracked_table (
 SELECT pg_extension_config_dump('tracked_table', '');
 COMMENT ON TABLE tracked_table IS 'The tables that have been given tokens, and whose they are.';
 
+-- A key on the token would have writers wait for each other, and deadlock in opposite orders. So
+-- only rivals conflict: claims that give one token different probabilities. A claim is the token's
+-- bytes and then the probability's, and hashing the former alone brings rivals together.
+CREATE FUNCTION _hash_bytes(bytea) RETURNS integer
+  LANGUAGE internal IMMUTABLE STRICT PARALLEL SAFE AS 'hashvarlena';
+CREATE FUNCTION _claim_hash(claim bytea) RETURNS integer
+  LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE AS $$
+BEGIN
+  RETURN provsql._hash_bytes(pg_catalog.substr(claim, 1, 16));
+END $$;
+CREATE FUNCTION _are_rivals(a bytea, b bytea) RETURNS boolean
+  LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE RETURN substr(a, 1, 16) = substr(b, 1, 16) AND a <> b;
+CREATE OPERATOR *<!> (FUNCTION = _are_rivals, LEFTARG = bytea, RIGHTARG = bytea, COMMUTATOR = *<!>);
+CREATE OPERATOR CLASS _claim_ops FOR TYPE bytea USING hash AS
+  OPERATOR 1 *<!>, FUNCTION 1 _claim_hash(bytea);
+
+-- A token may have several entries. They agree on its probability, and one at most has a block.
 CREATE TABLE input (
   token uuid NOT NULL,
   probability float8,
-  block uuid,  -- rows of one block exclude each other
+  block uuid,  -- rows of one block exclude each other; all zeros for a row that has left its own
   owner text,  -- of a coin; a row is its table's
-  EXCLUDE USING hash (token WITH =)  -- a key that is found twice as fast as in a B-tree
+  CONSTRAINT one_probability
+    EXCLUDE USING hash ((uuid_send(token) || float8send(probability)) _claim_ops WITH *<!>)
 );
+CREATE INDEX input_token ON input USING hash (token);  -- found twice as fast as in a B-tree
 ALTER TABLE input REPLICA IDENTITY FULL;
 CREATE INDEX input_block ON input (block) WHERE block IS NOT NULL;
 SELECT pg_extension_config_dump('input', '');
@@ -72,14 +91,35 @@ BEGIN
   RETURN chosen;
 END $$;
 
--- Declares an input, and gives it a probability unless that is NULL.
+-- The probability of each row of a block, or NULL.
+CREATE FUNCTION _block_chances(wanted uuid) RETURNS SETOF float8
+  LANGUAGE sql STABLE PARALLEL SAFE
+BEGIN ATOMIC
+  SELECT (SELECT i.probability FROM input i WHERE i.token = member.token AND i.probability >= 0 LIMIT 1)
+  FROM input member WHERE member.block = wanted AND wanted <> '00000000-0000-0000-0000-000000000000';
+END;
+
+-- Readers check the whole block; here, only as much as keeps a large block linear.
+CREATE FUNCTION _check_block(wanted uuid) RETURNS void
+  LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE AS $$
+BEGIN
+  IF (SELECT sum(p) > 1 + 1e-6 FROM (SELECT * FROM provsql._block_chances(wanted) LIMIT 64) part (p)) THEN
+    RAISE invalid_parameter_value USING
+      MESSAGE = 'set_prob: rows with one key exclude each other, so their probabilities '
+                'must not sum to more than 1';
+  END IF;
+END $$;
+
+-- Declares an input, and gives it a probability unless that is NULL. Adding 0 makes -0 into 0.
 CREATE FUNCTION _write_input(written uuid, chance float8) RETURNS void
   LANGUAGE plpgsql VOLATILE PARALLEL UNSAFE
   SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
+  caller name := provsql._caller();
+  own_prefix text COLLATE "C" := left(written::text, 8);
   tracked provsql.tracked_table;
-  stored provsql.input;
-  allowed boolean;
+  stored record;
+  maker text;
 BEGIN
   IF written IS NULL THEN
     RAISE invalid_parameter_value USING MESSAGE = 'the argument token must not be NULL';
@@ -87,109 +127,118 @@ BEGIN
     RAISE invalid_parameter_value USING
       MESSAGE = format('set_prob: the argument p must be from 0 to 1, got %s', chance);
   END IF;
+  chance := chance + 0;
   INSERT INTO provsql.input (token, probability)
   SELECT written, chance FROM provsql.tracked_table t
-  WHERE t.prefix = left(written::text, 8) AND (t.owner = provsql._caller() OR provsql._may_set(t))
+  WHERE t.prefix = own_prefix AND t.owner = caller
+    AND NOT EXISTS (SELECT FROM provsql.input i WHERE i.token = written)
   ON CONFLICT DO NOTHING;
   IF FOUND THEN
     RETURN;
   END IF;
 
-  SELECT * INTO tracked FROM provsql.tracked_table t WHERE t.prefix = left(written::text, 8);
-  IF FOUND THEN
-    allowed := provsql._may_set(tracked);
-  ELSIF provsql._has_gate(written) THEN
-    RAISE invalid_parameter_value USING
-      MESSAGE = format('token %s names a computed gate, not an input', written),
-      HINT = 'Its probability follows from those of the rows that it was computed from.';
-  ELSE
-    INSERT INTO provsql.input (token, owner) VALUES (written, provsql._caller())
-    ON CONFLICT DO NOTHING;
-    allowed := (SELECT provsql._acts_for(i.owner) FROM provsql.input i WHERE i.token = written);
+  SELECT count(*) AS entries, max(i.probability) AS probability, max(i.owner) AS owner,
+         max(i.block::text COLLATE "C")::uuid AS block
+  INTO stored FROM provsql.input i WHERE i.token = written;
+  SELECT * INTO tracked FROM provsql.tracked_table t WHERE t.prefix = own_prefix;
+  IF NOT FOUND THEN
+    IF provsql._has_gate(written) THEN
+      RAISE invalid_parameter_value USING
+        MESSAGE = format('token %s names a computed gate, not an input', written),
+        HINT = 'Its probability follows from those of the rows that it was computed from.';
+    END IF;
+    maker := CASE stored.entries WHEN 0 THEN caller ELSE stored.owner END;
   END IF;
-  IF allowed IS NOT TRUE THEN
+  IF (CASE WHEN tracked IS NULL THEN provsql._acts_for(maker) ELSE provsql._may_set(tracked) END) IS NOT TRUE THEN
     RAISE insufficient_privilege USING
       MESSAGE = format('permission denied to set the probability of token %s', written),
       HINT = 'That takes the UPDATE privilege on the row''s table, or the role that made the coin.';
   END IF;
 
-  UPDATE provsql.input i SET probability = chance
-  WHERE i.token = written AND i.probability IS NULL AND chance IS NOT NULL RETURNING * INTO stored;
-  IF NOT FOUND THEN
-    SELECT * INTO stored FROM provsql.input i WHERE i.token = written;
-    IF stored.probability <> chance THEN
-      RAISE object_not_in_prerequisite_state USING
-        MESSAGE = format('set_prob: the probability of token %s is already set, to %s',
-                         written, stored.probability),
-        HINT = 'Give the row a new token: UPDATE ... SET provsql = replace_input(provsql, p).';
+  IF stored.entries = 0 OR (stored.probability IS NULL AND chance IS NOT NULL) THEN
+    INSERT INTO provsql.input (token, probability, owner) VALUES (written, chance, maker)
+    ON CONFLICT DO NOTHING;
+    IF FOUND THEN
+      PERFORM provsql._check_block(stored.block);
+      RETURN;
     END IF;
-  -- Readers check the whole block; here, only as much as keeps a large block linear.
-  ELSIF stored.block IS NOT NULL THEN
-    IF (SELECT sum(b.probability) > 1 + 1e-6
-        FROM (SELECT i.probability FROM provsql.input i WHERE i.block = stored.block LIMIT 64) b)
-    THEN
-      RAISE invalid_parameter_value USING
-        MESSAGE = 'set_prob: rows with one key exclude each other, so their probabilities '
-                  'must not sum to more than 1';
-    END IF;
+    stored.probability := (SELECT max(i.probability) FROM provsql.input i WHERE i.token = written);
+  END IF;
+  IF stored.probability <> chance THEN
+    RAISE object_not_in_prerequisite_state USING
+      MESSAGE = format('set_prob: the probability of token %s is already set, to %s',
+                       written, stored.probability),
+      HINT = 'Give the row a new token: UPDATE ... SET provsql = replace_input(provsql, p).';
   END IF;
 END $$;
 
--- Puts tokens with the same number into one new block.
-CREATE FUNCTION _exclude(tokens uuid[], numbers bigint[]) RETURNS void
+CREATE FUNCTION set_probs(tokens uuid[], p float8[]) RETURNS void
   LANGUAGE plpgsql VOLATILE STRICT PARALLEL UNSAFE
-  SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+  SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+  SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
 DECLARE
-  salt text := left(gen_random_uuid()::text, 24);
-  blocks uuid[] := ARRAY(SELECT (salt || lpad(to_hex(number), 12, '0'))::uuid FROM unnest(numbers) number);
+  allowed text[] COLLATE "C" := ARRAY(SELECT t.prefix FROM provsql.tracked_table t WHERE provsql._may_set(t));
+  written bigint;
 BEGIN
-  IF EXISTS (
-    SELECT FROM (SELECT DISTINCT left(token::text, 8) AS prefix FROM unnest(tokens) token) used
-    LEFT JOIN provsql.tracked_table t ON t.prefix = used.prefix
-    WHERE provsql._may_set(t) IS NOT TRUE)
-  THEN
-    RAISE insufficient_privilege USING
-      MESSAGE = 'repair_key: some rows are computed from others, or are not yours to change',
-      HINT = 'It takes rows that add_provenance gave tokens, and the UPDATE privilege on them.';
+  IF cardinality(tokens) <> cardinality(p) THEN
+    RAISE invalid_parameter_value USING MESSAGE = format(
+      'set_probs: there are %s tokens and %s probabilities', cardinality(tokens), cardinality(p));
   END IF;
-  -- A snapshot may hide another writer's rows of the same key. This makes that a serialization failure.
-  UPDATE provsql.tracked_table t SET owner = t.owner
-  WHERE t.prefix IN (SELECT left(token::text, 8) FROM unnest(tokens) token)
-    AND t.xmin <> pg_current_xact_id()::xid;
-  INSERT INTO provsql.input (token, block)
-  SELECT * FROM unnest(tokens, blocks) ON CONFLICT DO NOTHING;
-  UPDATE provsql.input i SET block = given.block FROM unnest(tokens, blocks) given (token, block)
-  WHERE i.token = given.token AND i.block IS DISTINCT FROM given.block;
+  BEGIN  -- cheaper than ON CONFLICT
+    INSERT INTO provsql.input (token, probability)
+    SELECT token, chance + 0 FROM (SELECT unnest(tokens), unnest(p)) given (token, chance)
+    WHERE chance BETWEEN 0 AND 1 AND left(token::text, 8) = ANY (allowed) AND NOT EXISTS (
+      SELECT FROM provsql.input i WHERE i.token = given.token AND i.probability >= 0 OFFSET 0);
+    GET DIAGNOSTICS written = ROW_COUNT;
+  EXCEPTION WHEN exclusion_violation OR deadlock_detected THEN
+    written := 0;
+  END;
+  PERFORM provsql._check_block(block) FROM (
+    SELECT DISTINCT i.block FROM (SELECT unnest(tokens)) given (token),
+      LATERAL (SELECT block FROM provsql.input WHERE token = given.token OFFSET 0) i
+    WHERE EXISTS (SELECT FROM provsql.input WHERE block IS NOT NULL)) blocks;
+  -- Coins, and whatever is in error.
+  IF written < cardinality(tokens) THEN
+    PERFORM provsql.set_prob(token, chance) FROM (SELECT unnest(tokens), unnest(p)) given (token, chance)
+    WHERE (left(token::text, 8) = ANY (allowed)
+           AND chance = (SELECT max(i.probability) FROM provsql.input i WHERE i.token = given.token)) IS NOT TRUE;
+  END IF;
 END $$;
+COMMENT ON FUNCTION set_probs IS 'Like set_prob for each pair, and faster: set_probs(array_agg(provsql), array_agg(p)).';
 
--- `chances` is the binary form of an array, with for each token its probability, or -1 where none is set, -2 for a computed
--- gate and -3 for a token that names nothing. `blocks` has, for each block that holds a token, its
--- id, the places of its tokens, the sum of all its probabilities and its number of rows without one.
+-- `chances` is the binary form of an array, with for each token its probability, or -1 where none is
+-- set, -2 for a computed gate and -3 for a token that names nothing. `blocks` has, for each block
+-- that holds a token, its id, the places of its tokens, the sum of all its probabilities and its
+-- number of rows without one.
 CREATE FUNCTION _read_inputs(tokens uuid[], OUT chances bytea, OUT blocks json)
   LANGUAGE plpgsql VOLATILE STRICT PARALLEL UNSAFE
   SECURITY DEFINER SET search_path = pg_catalog, pg_temp
   SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
 DECLARE
-  exclusive boolean;
+  is_simple boolean;
 BEGIN
-  SELECT array_send(array_agg(CASE
-           WHEN i.listed THEN coalesce(i.probability, -1)
-           WHEN (SELECT true FROM provsql.gate g WHERE g.token = asked LIMIT 1) THEN -2
-           WHEN (SELECT true FROM provsql.tracked_table WHERE prefix = left(asked::text, 8)) THEN -1
-           ELSE -3 END)),
-         bool_or(i.block IS NOT NULL)
-  INTO chances, exclusive
-  FROM unnest(tokens) asked
-  LEFT JOIN LATERAL (
-    SELECT true AS listed, probability, block FROM provsql.input WHERE token = asked OFFSET 0) i ON true;
-  IF exclusive THEN
-    SELECT json_agg(json_build_array(b.block, b.places, whole.total, whole.unset)) INTO blocks
-    FROM (SELECT i.block, array_agg(place - 1) AS places
-          FROM unnest(tokens) WITH ORDINALITY asked (token, place),
-               LATERAL (SELECT block FROM provsql.input WHERE token = asked.token OFFSET 0) i
-          WHERE i.block IS NOT NULL GROUP BY i.block) b,
-         LATERAL (SELECT coalesce(sum(probability), 0) AS total, count(*) - count(probability) AS unset
-                  FROM provsql.input WHERE block = b.block) whole;
+  -- Mostly a token has one entry at most, and no block.
+  SELECT array_send(array_agg(coalesce(i.probability, i.unset, (
+           SELECT -2 FROM provsql.gate g WHERE g.token = asked LIMIT 1), (
+           SELECT -1 FROM provsql.tracked_table WHERE prefix = left(asked::text, 8)), -3))),
+         count(*) = cardinality(tokens) AND count(i.block) = 0
+  INTO chances, is_simple
+  FROM (SELECT unnest(tokens)) given (asked)
+  LEFT JOIN LATERAL (SELECT probability, -1 AS unset, block FROM provsql.input WHERE token = asked OFFSET 0) i ON true;
+  IF NOT is_simple THEN
+    WITH entries AS (
+      SELECT place - 1 AS place, coalesce(max(i.probability), min(i.unset), (
+               SELECT -2 FROM provsql.gate g WHERE g.token = asked LIMIT 1), (
+               SELECT -1 FROM provsql.tracked_table WHERE prefix = left(asked::text, 8)), -3) AS chance,
+             (array_agg(i.block) FILTER (WHERE i.block IS NOT NULL))[1] AS block
+      FROM unnest(tokens) WITH ORDINALITY given (asked, place)
+      LEFT JOIN LATERAL (SELECT probability, -1 AS unset, block FROM provsql.input WHERE token = asked OFFSET 0) i ON true
+      GROUP BY place, asked ORDER BY place)
+    SELECT (SELECT array_send(array_agg(chance)) FROM entries),
+           json_agg(json_build_array(b.block, b.places, whole.total, whole.unset)) INTO chances, blocks
+    FROM (SELECT block, array_agg(place) AS places FROM entries WHERE block IS NOT NULL GROUP BY block) b,
+         LATERAL (SELECT coalesce(sum(p), 0) AS total, count(*) - count(p) AS unset
+                  FROM (SELECT * FROM provsql._block_chances(b.block) OFFSET 0) members (p)) whole;
   END IF;
 END $$;
 
@@ -236,7 +285,7 @@ BEGIN
   ELSIF known.blocks IS NOT NULL THEN
     RAISE feature_not_supported USING
       MESSAGE = 'replace_input: the row excludes others, whose probabilities go with its own',
-      HINT = 'UPDATE ... SET provsql = DEFAULT for all rows of its key, then repair_key and set_prob.';
+      HINT = 'UPDATE ... SET provsql = DEFAULT for all rows of its key, and then set_prob.';
   END IF;
   PERFORM provsql.set_prob(successor, p);
   RETURN successor;

@@ -1,26 +1,29 @@
 -- Giving the rows of a table their tokens. All of this runs with the caller's rights.
 
+-- The prefix that a table's new rows get.
+CREATE FUNCTION _prefix_of(tbl regclass) RETURNS text
+  LANGUAGE sql STABLE STRICT PARALLEL SAFE
+  RETURN (SELECT substring(pg_get_expr(d.adbin, d.adrelid) FROM '_row_token\(''(\w+)''')
+          FROM pg_attribute a JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (a.attrelid, a.attnum)
+          WHERE a.attrelid = tbl AND a.attname = 'provsql');
+
 CREATE FUNCTION add_provenance(tbl regclass) RETURNS void
   LANGUAGE plpgsql VOLATILE STRICT PARALLEL UNSAFE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-  present record;
+  present regtype := (SELECT atttypid FROM pg_attribute WHERE attrelid = tbl AND attname = 'provsql');
 BEGIN
   IF NOT EXISTS (SELECT FROM pg_class WHERE oid = tbl AND relkind IN ('r', 'p')) THEN
     RAISE wrong_object_type USING MESSAGE = format('add_provenance: %s is not a table', tbl),
       HINT = 'A view over uncertain rows is made with create_view.';
   END IF;
-  SELECT a.atttypid, substring(pg_get_expr(d.adbin, d.adrelid) FROM '_row_token\(''(\w+)''') AS prefix
-  INTO present
-  FROM pg_attribute a LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (a.attrelid, a.attnum)
-  WHERE a.attrelid = tbl AND a.attname = 'provsql';
-  IF present.atttypid <> 'uuid'::regtype THEN
+  IF present <> 'uuid'::regtype THEN
     RAISE datatype_mismatch USING
       MESSAGE = format('add_provenance: %s has a column provsql that is not of type uuid', tbl);
   END IF;
   EXECUTE format(
-    CASE WHEN FOUND THEN 'ALTER TABLE %s ALTER provsql SET DEFAULT provsql._row_token(%L)'
+    CASE WHEN present IS NOT NULL THEN 'ALTER TABLE %s ALTER provsql SET DEFAULT provsql._row_token(%L)'
          ELSE 'ALTER TABLE %s ADD provsql uuid NOT NULL DEFAULT provsql._row_token(%L)' END,
-    tbl, provsql._track(tbl, present.prefix));
+    tbl, provsql._track(tbl, provsql._prefix_of(tbl)));
 END $$;
 COMMENT ON FUNCTION add_provenance IS 'Gives each row of a table, now and later, a token in the column provsql.';
 
@@ -28,56 +31,17 @@ CREATE FUNCTION remove_provenance(tbl regclass) RETURNS void
   LANGUAGE plpgsql VOLATILE STRICT PARALLEL UNSAFE
   SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
 DECLARE
-  part regclass;
+  made record;
 BEGIN
-  FOR part IN SELECT tbl UNION SELECT relid FROM pg_partition_tree(tbl) LOOP
-    EXECUTE format('DROP TRIGGER IF EXISTS provsql_repair_key ON %s', part);
+  FOR made IN
+    SELECT tgname, member FROM provsql._family(tbl) member JOIN pg_trigger ON tgrelid = member
+    WHERE tgfoid = 'provsql._repair_new_rows'::regproc
+  LOOP
+    EXECUTE format('DROP TRIGGER %I ON %s', made.tgname, made.member);
   END LOOP;
   EXECUTE format('ALTER TABLE %s DROP IF EXISTS provsql', tbl);
 END $$;
 COMMENT ON FUNCTION remove_provenance IS 'Drops the column provsql. Stored results keep their probabilities.';
-
--- The statement that makes a block of the rows of each key, among those that meet a condition.
-CREATE FUNCTION _repair_statement(tbl regclass, columns text, condition text) RETURNS text
-  LANGUAGE sql STABLE STRICT PARALLEL SAFE
-  RETURN format(
-    'SELECT provsql._exclude(array_agg(provsql), array_agg(number)) '
-    'FROM (SELECT provsql, dense_rank() OVER (ORDER BY %s) FROM %s WHERE %s) keyed (provsql, number)',
-    coalesce(nullif(columns, ''), 'true'), tbl, condition);
-
-CREATE FUNCTION _repair_new_rows() RETURNS trigger
-  LANGUAGE plpgsql VOLATILE PARALLEL UNSAFE SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-  -- The rows of one key may lie in several partitions.
-  whole regclass := coalesce((
-    SELECT relid FROM pg_partition_ancestors(TG_RELID) WITH ORDINALITY ancestor (relid, height)
-    JOIN pg_trigger ON tgrelid = relid AND tgname = TG_NAME ORDER BY height DESC LIMIT 1), TG_RELID);
-BEGIN
-  -- Two writers of one key must not each make a block that lacks the other's row.
-  PERFORM pg_advisory_xact_lock('provsql.input'::regclass::integer, whole::integer);
-  EXECUTE provsql._repair_statement(whole, TG_ARGV[0], format(
-    'ROW(%1$s) IS NOT NULL IS FALSE OR (%1$s) IN (SELECT %1$s FROM new_rows)',
-    coalesce(nullif(TG_ARGV[0], ''), 'true')));
-  RETURN NULL;
-END $$;
-
-CREATE FUNCTION repair_key(tbl regclass, key text) RETURNS void
-  LANGUAGE plpgsql VOLATILE STRICT PARALLEL UNSAFE SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-  columns text := coalesce((
-    SELECT string_agg(quote_ident((parse_ident(part[1]))[1]), ', ')
-    FROM regexp_matches(key, '(?:"[^"]*"|[^,"])+', 'g') part), '');
-  member regclass;
-BEGIN
-  PERFORM provsql.add_provenance(tbl);
-  EXECUTE provsql._repair_statement(tbl, columns, 'true');
-  FOR member IN SELECT tbl UNION SELECT relid FROM pg_partition_tree(tbl) LOOP
-    EXECUTE format(
-      'CREATE OR REPLACE TRIGGER provsql_repair_key AFTER INSERT ON %s REFERENCING NEW TABLE AS new_rows '
-      'FOR EACH STATEMENT EXECUTE FUNCTION provsql._repair_new_rows(%L)', member, columns);
-  END LOOP;
-END $$;
-COMMENT ON FUNCTION repair_key IS 'Makes rows that agree on these columns exclude each other.';
 
 CREATE FUNCTION create_provenance_mapping(name text, tbl regclass, col text) RETURNS void
   LANGUAGE plpgsql VOLATILE STRICT PARALLEL UNSAFE AS $$

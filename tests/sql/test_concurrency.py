@@ -82,7 +82,8 @@ def test_sixteen_writers_of_gates(module_db, writers, level, cleaning):
 @pytest.mark.parametrize("level", LEVELS)
 def test_sixteen_writers_of_probabilities(module_db, writers, level):
     def statements(place):
-        yield "SELECT set_prob(provsql, id / 1000.0) FROM (SELECT * FROM items WHERE id < 100 ORDER BY id) shared"
+        for row in shared_order(place):
+            yield f"SELECT set_prob(provsql, id / 1000.0) FROM items WHERE id = {row + 1}"
         yield f"""WITH own AS (INSERT INTO items VALUES (100 + {place}) RETURNING *)
                   SELECT set_prob(provsql, id / 1000.0) FROM own"""
 
@@ -159,7 +160,7 @@ def test_a_role_cannot_read_or_set_what_another_has_stored(db):
         f"SELECT set_prob('{unset}', 0.5)",
         f"SELECT set_prob('{coin}', 0.25)",
         f"SELECT replace_input('{unset}', 0.5)",
-        f"SELECT provsql._exclude('{{{unset}}}', '{{1}}')",
+        f"SELECT provsql._exclude('sightings', '{{{unset}}}', '{{1}}', true)",
     ):
         with db.raises("42501", "permission denied|not yours"), db.transaction():
             db.one(query)

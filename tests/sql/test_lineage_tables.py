@@ -100,6 +100,90 @@ def test_rows_of_one_key_exclude_each_other_and_share_what_is_unset(facts):
         facts.execute("SELECT replace_input(provsql, 0.1) FROM facts WHERE id = 1")
 
 
+def test_blocks_follow_updates_and_deletes(facts):
+    facts.execute("SELECT repair_key('facts', 'key'); UPDATE facts SET key = NULL WHERE id = 3")
+    assert chances(facts) == approx([0.5] * 4)
+    assert facts.one("SELECT probability(and_agg(provsql)) FROM facts WHERE id > 2") == 0
+    facts.execute("SELECT create_table('early', 'TABLE facts'); DELETE FROM facts WHERE id <> 2")
+    assert chances(facts) == [1]
+    assert facts.one("SELECT probability(or_agg(provsql)) FROM early WHERE id > 2") == approx(1)
+    with facts.raises("55000", "was deleted"):
+        facts.execute("SELECT probability(provsql) FROM early WHERE id = 1")
+    facts.execute("INSERT INTO facts VALUES (5, 'a'); SELECT set_prob(provsql, 0.5) FROM facts")
+    facts.execute("UPDATE facts SET provsql = DEFAULT; SELECT set_prob(provsql, 0.2) FROM facts")
+    assert facts.one(ANY_ROW) == approx(0.4)
+
+
+@pytest.mark.parametrize(
+    ("change", "rows"),
+    [
+        ("CREATE TABLE c PARTITION OF whole DEFAULT; INSERT INTO c VALUES (1, 3)", 3),
+        ("ALTER TABLE whole ATTACH PARTITION spare DEFAULT; INSERT INTO spare VALUES (1, 4)", 4),
+        ("ALTER TABLE whole DETACH PARTITION b", 1),
+        ("DROP TABLE b", 1),
+        ("TRUNCATE b", 1),
+        ("UPDATE whole SET part = 1", 2),
+    ],
+)
+def test_blocks_follow_partitions(facts, change, rows):
+    facts.execute(f"""
+        CREATE TABLE whole (key int, part int) PARTITION BY LIST (part);
+        CREATE TABLE a PARTITION OF whole FOR VALUES IN (1);
+        CREATE TABLE b PARTITION OF whole FOR VALUES IN (2);
+        INSERT INTO whole VALUES (1, 1), (1, 2);
+        CREATE TABLE spare AS SELECT 1 AS key, 3 AS part;
+        SELECT repair_key('whole', 'key'), repair_key('spare', 'part');
+        {change}""")
+    assert facts.rows("SELECT get_prob(provsql) FROM whole") == [(approx(1 / rows),)] * rows
+    assert facts.one("SELECT probability(or_agg(provsql)) FROM whole") == approx(1)
+    if "DETACH" in change:
+        assert facts.one("SELECT get_prob(provsql) FROM b") == 1
+
+
+def test_a_key_covers_children_and_takes_no_rows_from_another_key(facts):
+    facts.execute("""
+        SELECT repair_key('facts', 'key');
+        CREATE TABLE child () INHERITS (facts); INSERT INTO child VALUES (5, 'a');
+        CREATE TABLE copied AS TABLE facts""")
+    with facts.raises("0A000", "another table under repair_key"):
+        facts.execute("SELECT repair_key('copied', 'id')")
+    with facts.raises("0A000", "parent's key"):
+        facts.execute("SELECT repair_key('child', 'id')")
+    assert chances(facts) == approx([0.25, 0.25, 0.25, 1, 0.25])
+    facts.execute("DROP TABLE child")
+    assert chances(facts) == approx([1 / 3, 1 / 3, 1 / 3, 1])
+
+
+def test_many_probabilities_at_once_are_as_one_at_a_time(facts):
+    many = "SELECT set_probs(array_agg(provsql), array_agg({}::float8)) FROM facts".format
+    for wrong in "NULL", "id / 2.0":
+        with facts.raises("22023", "from 0 to 1"):
+            facts.execute(many(wrong))
+    with facts.raises("55000", "already set"):
+        facts.execute(many("n / 10.0") + ", generate_series(1, 2) n")
+    with facts.raises("22023", "1 tokens and 0 probabilities"):
+        facts.execute("SELECT set_probs(ARRAY[gen_random_uuid()], '{}')")
+    facts.execute("SELECT repair_key('facts', 'key')")
+    with facts.raises("22023", "more than 1"):
+        facts.execute(many("0.4"))
+    facts.execute(f"{many('id / 10.0')} WHERE id < 3; {many('id / 10.0')}")
+    assert chances(facts) == [0.1, 0.2, 0.3, 0.4]
+    coin = uuid.uuid4()
+    facts.execute("SELECT set_probs(%s, '{0.25}')", ([coin],))
+    assert facts.one("SELECT get_prob(%s)", (coin,)) == 0.25
+
+
+@pytest.mark.parametrize("keyed", [False, True])
+def test_writers_of_the_same_probabilities_do_not_wait_for_each_other(facts, connect, keyed):
+    facts.execute("SELECT repair_key('facts', 'key') WHERE %s", (keyed,))
+    other, setting = connect(facts.dsn), "SELECT set_prob(provsql, 0.25) FROM facts WHERE id = %s"
+    other.execute("SET lock_timeout = '1s'")
+    with facts.transaction(), other.transaction():
+        for writer, row in (facts, 1), (other, 2), (other, 1), (facts, 2):
+            writer.execute(setting, (row,))
+    assert chances(facts) == [0.25, 0.25, 0.5 if keyed else 1, 1]
+
+
 def test_an_empty_key_keeps_one_row_and_an_excess_is_an_error_when_asked(facts):
     facts.execute("SELECT set_prob(provsql, 0.3) FROM facts; SELECT repair_key('facts', '')")
     with facts.raises("22023", "sum to 1.2"):
@@ -128,7 +212,8 @@ def test_a_role_neither_lists_nor_sets_the_probabilities_of_another(facts):
             "SELECT * FROM provsql.tracked_table",
             "SELECT set_prob(provsql, 0.1) FROM facts WHERE id = 2",
             f"SELECT set_prob('{coin}', 0.1)",
-            "SELECT _exclude(array_agg(provsql), array_agg(1::bigint)) FROM facts",
+            "SELECT _exclude('facts', array_agg(provsql), array_agg(1::bigint), true) FROM facts",
+            "SELECT set_probs(array_agg(provsql), array_agg(0.5::float8)) FROM facts",
             "SELECT add_provenance('facts')",
         ):
             with facts.raises("42501"):
