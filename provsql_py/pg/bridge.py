@@ -14,6 +14,9 @@ import plpy
 from provsql_py import __version__
 from provsql_py.errors import Declined, InferenceFailed, ProvsqlError, WrongState
 from provsql_py.pg import encodings, spi
+from provsql_py.pg.importing import poll_between_imports
+
+poll_between_imports()
 
 _pending: tuple[float, list[str]] | None = None
 

@@ -52,6 +52,34 @@ $$"""
     assert busy.one("SELECT cancelled_notice()") == "Cancelled"
 
 
+def test_a_cancel_between_imports_leaves_every_module_whole(db):
+    """A new connection is stopped at each import that can be, until the statement gets through."""
+    db.execute(
+        """DO $$
+import sys
+from provsql_py.pg import importing, spi
+stopped = set()
+def stop_once():
+    name = sys._getframe(1).f_locals["_"][0]
+    if name not in stopped:
+        stopped.add(name)
+        raise spi.Cancelled(name)
+importing.poll = stop_once
+$$ LANGUAGE plpython3u; SET provsql.inference_method = nuts"""
+    )
+    stops = []
+    while len(stops) < 1000:
+        try:
+            answer = db.one(EIGHT)
+            break
+        except psycopg.errors.QueryCanceled as error:
+            stops.append(error.diag.message_primary)
+    assert answer == pytest.approx(8, abs=4 * 0.2**0.5 / 1000**0.5)
+    assert {"numpy", "numba"} < set(stops)
+    assert not [name for name in stops if name.startswith(("numpy._", "numba.core"))]
+    check_still_works(db)
+
+
 def test_a_cancel_passes_through_an_exception_handler(busy):
     statement = staged(busy, WORK["nuts"]).replace("SELECT", "PERFORM", 1)
     with ThreadPoolExecutor() as pool:
