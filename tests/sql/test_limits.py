@@ -38,6 +38,31 @@ def test_a_limit_refuses_within_the_cap(capped, call):
         capped.execute(f"SELECT {call}")
 
 
+def test_too_many_numbers_at_once_are_refused(capped):
+    with capped.raises("54000", "500,000,000"), capped.transaction():
+        capped.execute("SET LOCAL provsql.rv_mc_samples = 100000000")
+        capped.execute(
+            """SELECT probability_best(array_agg(abs(normal(i, 1) * x)))
+               FROM generate_series(1, 6) i, uniform(0, 1) u, normal(u, 1) x"""
+        )
+
+
+def test_a_gate_past_the_limit_is_refused_before_it_is_sent(capped):
+    """No statement can make one quickly. Zeros that are never read take no memory."""
+    capped.execute(
+        """CREATE FUNCTION stored_zeros(size bigint) RETURNS text LANGUAGE plpython3u AS $$
+import mmap
+from provsql_py.errors import LimitExceeded
+from provsql_py.pg import store
+try:
+    return store.put("column", mmap.mmap(-1, size, prot=mmap.PROT_READ))
+except LimitExceeded as error:
+    return error.message
+$$"""
+    )
+    assert "limit of 1 GB" in capped.one("SELECT stored_zeros(1000000001)")
+
+
 def test_a_value_that_doubles_sixty_times_stays_small(capped):
     doubling = """WITH RECURSIVE twice(n, x) AS (
                     SELECT 0, normal(1, 1) UNION ALL SELECT n + 1, x + x FROM twice WHERE n < 60)
