@@ -1,3 +1,3 @@
 """Probabilistic provenance circuits and Bayesian inference inside PostgreSQL."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -15,7 +15,10 @@ constraint on the private function's result domain. The others are PL/pgSQL.
 `CALLS module.factory WITH word` calls what `factory("word")` returns. After that, `ON BYTES` passes
 gates in and out as bytes, which PL/Python converts faster than text; values are ASCII.
 An argument of the pseudo-type `target` takes a random variable, an event or untyped text.
-An update script may say `CREATE OR REPLACE`.
+
+An update from an earlier version is `sql/updates/<version>.sql`. At its line `@restated@` goes the
+install script, with functions and aggregates replaced, and without what is made only once: types,
+tables, casts, operators and `DO $once$` blocks. The file itself changes those.
 """
 
 import re
@@ -27,7 +30,7 @@ from provsql_py import __version__
 from provsql_py.generated_sql import GENERATED
 
 _DECLARATION = re.compile(
-    r"^(?P<create>CREATE(?: OR REPLACE)?) FUNCTION (?P<name>\w+|\"\w+\")\((?P<arguments>[^;$]*?)\)\s+"
+    r"^CREATE FUNCTION (?P<name>\w+|\"\w+\")\((?P<arguments>[^;$]*?)\)\s+"
     r"RETURNS (?P<result>[^;$]+?)\s+"
     r"(?P<traits>(?:IMMUTABLE|STABLE|VOLATILE) [A-Z0-9 ]+)\s+"
     r"CALLS (?P<callee>[\w.]+)(?: WITH (?P<bound>\w+))?(?P<bytes> ON BYTES)?\s+"
@@ -35,10 +38,15 @@ _DECLARATION = re.compile(
     re.MULTILINE,
 )
 _ARGUMENT = re.compile(r"(VARIADIC )?(\S+) (.+?)( DEFAULT .+)?")
+_MADE_ONCE = re.compile(
+    r"^(CREATE (CAST|DOMAIN|INDEX|OPERATOR|TABLE|TYPE)|ALTER TABLE|INSERT INTO) .*?;( +--[^\n]*)?$"
+    r"|^DO \$once\$.*?\$once\$;",
+    re.MULTILINE | re.DOTALL,
+)
 _SOURCES = Path(__file__).with_name("sql")
 _GATE_TYPES = ("random_variable", "event")
 
-_PYTHON = """{create} FUNCTION {private}({types}) RETURNS {result}
+_PYTHON = """CREATE FUNCTION {private}({types}) RETURNS {result}
   LANGUAGE plpython3u {traits} AS $python$
 try:
     return SD[0]({passed})
@@ -94,19 +102,19 @@ def install_script() -> str:
     source = "\n".join(file.read_text(encoding="utf-8") for file in files)
     for marker, generate in GENERATED.items():
         source = source.replace(marker, "\n".join(generate()))
-    return _assemble(source)
-
-
-def update_scripts(folder: Path = _SOURCES / "updates") -> dict[str, str]:
-    """The scripts of `ALTER EXTENSION provsql_py UPDATE`, from files named `<old>--<new>.sql`."""
-    return {
-        f"provsql_py--{file.name}": _assemble(file.read_text(encoding="utf-8"))
-        for file in folder.glob("*--*.sql")
-    }
-
-
-def _assemble(source: str) -> str:
     return _DECLARATION.sub(_expand, source).replace("@version@", __version__)
+
+
+def update_scripts() -> dict[str, str]:
+    """The scripts of `ALTER EXTENSION provsql_py UPDATE` by file name, one per earlier version."""
+    restated = _MADE_ONCE.sub("", install_script())
+    restated = re.sub(r"\bCREATE (?=FUNCTION|AGGREGATE)", "CREATE OR REPLACE ", restated)
+    return {
+        f"provsql_py--{file.stem}--{__version__}.sql": file.read_text(encoding="utf-8").replace(
+            "@restated@", restated
+        )
+        for file in (_SOURCES / "updates").glob("*.sql")
+    }
 
 
 def _expand(declaration: re.Match[str]) -> str:
@@ -120,7 +128,6 @@ def _expand(declaration: re.Match[str]) -> str:
     on_bytes = declaration["bytes"]
     conversions = dict.fromkeys(_GATE_TYPES if on_bytes else (), "bytea") | {"target": "text"}
     script = _PYTHON.format(
-        create=declaration["create"],
         private=private,
         types=", ".join(conversions.get(a.type, a.type) for a in arguments),
         result=("_checked_bytes" if on_bytes else "_checked_gate") if inlined else result,
@@ -148,7 +155,7 @@ def _expand(declaration: re.Match[str]) -> str:
         typed = list(zip(arguments, types, strict=True))
         header = ", ".join(f"{a.variadic}{a.name} {kind}{a.default}" for a, kind in typed)
         script += (
-            f"{declaration['create']} FUNCTION {name}({header}) RETURNS {result}\n  {body};\n"
+            f"CREATE FUNCTION {name}({header}) RETURNS {result}\n  {body};\n"
             f"COMMENT ON FUNCTION {name}({', '.join(types)}) IS {declaration['comment']};\n"
         )
     return script

@@ -3,64 +3,79 @@
 import gzip
 
 import pytest
-from stored_answers import FIXTURES, TABLES, check_more_can_be_added, checked_answers, populate
+from stored_answers import FIXTURES, TABLES, check_more_can_be_added, checked_answers
 
 from provsql_py import __version__
-from provsql_py.extension import install_script, update_scripts
 from provsql_py.server.postgres import embedded
 
-EARLIER = "0.0.1"
-# The made-up earlier version lacks one function, and has another wrong.
-EARLIER_DIFFERENCES = """
-DROP FUNCTION rv_families, _py_rv_families;
-CREATE OR REPLACE FUNCTION proposal_prior() RETURNS proposal LANGUAGE sql RETURN 'old'::proposal;
-"""
-UPDATE = """
-CREATE FUNCTION rv_families() RETURNS TABLE (name text, nparams integer, param_names text[], label text)
-  STABLE STRICT PARALLEL UNSAFE
-  CALLS inspection.family_rows
-  COMMENT 'The families.';
-CREATE OR REPLACE FUNCTION proposal_prior() RETURNS proposal
-  IMMUTABLE STRICT PARALLEL UNSAFE
-  CALLS proposals.prior
-  COMMENT 'The prior.';
-"""
+RELEASES = sorted(file.name[7:-7] for file in FIXTURES.glob("stored-*.sql.gz"))
+EARLIER = [version for version in RELEASES if version != __version__]
+# Every object of the extension, with what defines it.
+MEMBERS = """
+SELECT pg_describe_object(classid, objid, 0), obj_description(objid, classid::regclass::name),
+  CASE classid
+    WHEN 'pg_proc'::regclass THEN (
+      SELECT concat(proacl, proparallel, CASE WHEN prokind = 'f' THEN pg_get_functiondef(oid) END,
+                    (SELECT to_jsonb(a) FROM pg_aggregate a WHERE aggfnoid = p.oid) - 'aggtranstype')
+      FROM pg_proc p WHERE oid = objid)
+    WHEN 'pg_class'::regclass THEN concat(
+      (SELECT relacl FROM pg_class WHERE oid = objid),
+      ARRAY(SELECT (attname, atttypid::regtype, attnotnull, attstorage) FROM pg_attribute
+            WHERE attrelid = objid AND NOT attisdropped ORDER BY attnum),
+      ARRAY(SELECT pg_get_indexdef(indexrelid) FROM pg_index WHERE indrelid = objid ORDER BY 1),
+      ARRAY(SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = objid ORDER BY 1))
+  END
+FROM pg_depend WHERE deptype = 'e' AND refobjid = (SELECT oid FROM pg_extension WHERE extname = 'provsql_py')"""
 
 
-def test_a_populated_database_is_updated_in_place(new_cluster, connect, tmp_path):
-    cluster = new_cluster(embedded())  # which has a folder of extension files to itself
-    cluster.start()
-    (tmp_path / f"{EARLIER}--{__version__}.sql").write_text(UPDATE)
-    scripts = {f"provsql_py--{EARLIER}.sql": install_script() + EARLIER_DIFFERENCES}
-    for name, script in (scripts | update_scripts(tmp_path)).items():
-        (cluster.runtime / "extension" / name).write_text(script)
-    before = connect(cluster.dsn())
-    before.execute(f"CREATE EXTENSION provsql_py VERSION '{EARLIER}' CASCADE")
-    before.execute(  # stands in for a backend that runs the earlier package
-        f"""DO $$
-import provsql_py.pg.bridge as bridge
-bridge.__version__ = '{EARLIER}'
-$$ LANGUAGE plpython3u"""
-    )
-    answers = checked_answers(populate(before))
-    before.execute("CREATE VIEW dependent AS SELECT proposal_prior() AS proposal")
-
-    after = connect(cluster.dsn())
-    for query in "SELECT normal(0, 1)", "SELECT expected(x('small'))", "SELECT summary(NULL)":
-        with after.raises("55000", rf"(?s){__version__}.*{EARLIER}.*ALTER EXTENSION"):
-            after.one(query)
-    after.execute("ALTER EXTENSION provsql_py UPDATE")
-    assert checked_answers(after) == answers
-    check_more_can_be_added(after)
-    assert after.one("SELECT nparams FROM rv_families() WHERE name = 'normal'") == 2
-    assert after.one("SELECT proposal_is_prior(proposal) FROM dependent")
+def fixture_text(kind, version):
+    return gzip.decompress((FIXTURES / f"{kind}-{version}.sql.gz").read_bytes()).decode()
 
 
-@pytest.mark.parametrize("version", ["0.1.0"])
-def test_what_a_release_stored_still_opens(db, version):
-    rows = gzip.decompress((FIXTURES / f"stored-{version}.sql.gz").read_bytes()).decode()
-    db.execute(TABLES)
+def restore(db, version):
+    rows = fixture_text("stored", version)
     db.execute(f"BEGIN; SET LOCAL session_replication_role = replica; {rows}; COMMIT")
+
+
+@pytest.mark.parametrize("version", RELEASES)
+def test_what_a_release_stored_still_opens(db, version):
+    db.execute(TABLES)
+    restore(db, version)
     assert db.one("SELECT reclaimed FROM circuit_cleanup('0')") == 0
     checked_answers(db)
     check_more_can_be_added(db)
+
+
+@pytest.mark.parametrize("version", EARLIER)
+def test_a_populated_database_is_updated_in_place(new_cluster, connect, version):
+    cluster = new_cluster(embedded())  # which has a folder of extension files to itself
+    cluster.start()
+    script = cluster.runtime / "extension" / f"provsql_py--{version}.sql"
+    script.write_text(fixture_text("install", version))
+    before = connect(cluster.dsn())
+    before.execute(  # stands in for a backend that runs the earlier package
+        f"""CREATE EXTENSION plpython3u; DO $$
+import provsql_py
+provsql_py.__version__ = '{version}'
+$$ LANGUAGE plpython3u; CREATE EXTENSION provsql_py VERSION '{version}'"""
+    )
+    before.execute(TABLES)
+    restore(before, version)
+    before.execute(
+        """CREATE TABLE terms (i integer, x random_variable UNIQUE);
+           CREATE VIEW running AS SELECT expected(sum(x) OVER (ORDER BY i)) AS total FROM terms"""
+    )
+
+    after = connect(cluster.dsn())
+    for query in "SELECT normal(0, 1)", "SELECT expected(x('small'))", "SELECT summary(NULL)":
+        with after.raises("55000", rf"(?s){__version__}.*{version}.*ALTER EXTENSION"):
+            after.one(query)
+    after.execute("ALTER EXTENSION provsql_py UPDATE")
+    checked_answers(after)
+    check_more_can_be_added(after)
+    after.execute("INSERT INTO terms SELECT i, normal(i, 1) FROM generate_series(1, 100) i")
+    assert after.one("SELECT max(total) FROM running") == 5050
+
+    updated = set(after.rows(MEMBERS))
+    after.execute("DROP EXTENSION provsql_py CASCADE; CREATE EXTENSION provsql_py")
+    assert updated == set(after.rows(MEMBERS))
