@@ -112,7 +112,7 @@ def solve(model: Model, request: Request) -> Solution:
             continue
         slot = messages.random_slot(term)
         if (belief := beliefs.get(slot.leaf)) and not slot.leaf.rows:
-            belief.add(messages.message(term, slot, belief.prior), term.rows)
+            belief.add(messages.message(term, slot, belief.prior), term.observations)
         else:
             _add_by_group(beliefs, model, term, slot)
     posteriors = [belief.posterior() for belief in beliefs.values()]
@@ -139,9 +139,9 @@ def _add_by_group(
         own_slot = slot if part is term else messages.random_slot(part)
         if size := belief.leaf.rows:
             message = messages.message(part, own_slot, belief.prior, rows, size)
-            belief.add(message, np.bincount(rows, minlength=size))
+            belief.add(message, part.observations_by(rows, size))
         else:
-            belief.add(messages.message(part, own_slot, belief.prior), len(rows))
+            belief.add(messages.message(part, own_slot, belief.prior), part.observations)
 
 
 def shortcut(target: Gate, evidence: Gate) -> Gate:

@@ -36,7 +36,7 @@ def update(model: Model) -> tuple[list[tuple[Gate, Gate]], list[tuple[Any, Any]]
         )
         (shapes[positions],), log_predictive = message.update(shapes[positions])
         log_evidences[positions[:, 0]] += log_predictive
-        observations[positions[:, 0]] += np.bincount(groups)
+        observations[positions[:, 0]] += term.observations_by(groups)
     pairs = []
     for leaf, start in zip(model.latents, index.starts, strict=False):
         shape = gates.value(shapes[start : start + leaf.rows] if leaf.rows else shapes[start])

@@ -1,7 +1,7 @@
 """The posterior of one evidence: its independent parts, each solved when first asked about."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
 from provsql_py.circuit import gates, laws
@@ -13,7 +13,7 @@ from provsql_py.inference.possibility import constant_solution, seems_possible
 from provsql_py.inference.solution import Report, Request, Solution
 from provsql_py.model.conditioning import strip_names
 from provsql_py.model.fingerprints import check_laws
-from provsql_py.model.likelihood import Likelihood
+from provsql_py.model.likelihood import Likelihood, Term
 from provsql_py.model.parts import Model, split_rows, split_terms
 from provsql_py.model.variables import Index
 
@@ -29,6 +29,8 @@ class Part:
         self.resume: Callable[[], Solution] | None = None
         self._possible = solution is not None
         self._kept = False
+        #: Why the conjugate route declined, if it has been tried on this very model.
+        self.refusal: str | None = None
 
     @property
     def solution(self) -> Solution:
@@ -40,7 +42,8 @@ class Part:
             except Declined as declined:
                 reasons.append(f"continuing from the fit: {declined.reason}")
         if self.solved is None:
-            self.solved = routes.solve(self.model, self.request, reasons)
+            tried = [f"conjugate: {self.refusal}"] if self.refusal else []
+            self.solved = routes.solve(self.model, self.request, reasons + tried, len(tried))
         return self.solved
 
     def keep(self, restore: Callable[[], Solution]) -> None:
@@ -89,12 +92,22 @@ class Part:
 class Posterior:
     """All that readouts of one evidence share. The evidence has no `conditioned` gate."""
 
-    def __init__(self, evidence: Gate, request: Request) -> None:
+    def __init__(
+        self, evidence: Gate, request: Request, stand_ins: Mapping[Gate, list[Term]] | None = None
+    ) -> None:
+        """`stand_ins` have, for the log of an unweighted term, smaller terms with the same sum."""
         self.evidence = evidence
         self.request = request
         self.likelihood = Likelihood(*strip_names([evidence]))
         self.parts: list[Part] = []
-        for model in split_terms(self.likelihood.terms):
+        terms = self.likelihood.terms
+        if stand_ins:
+            terms = [
+                new
+                for term in terms
+                for new in (term.weight is gates.UNIT and stand_ins.get(term.log)) or [term]
+            ]
+        for model in split_terms(terms):
             self._add_parts(model)
         self._all_possible = False
 
@@ -103,18 +116,17 @@ class Posterior:
         if not model.latents:
             self.parts.append(Part(model, self.request, constant_solution(model)))
             return
-        if (
-            self.request.settings.inference_method in ("auto", "exact")
-            and not self.request.proposal
-        ):
+        request, refusal = self.request, None
+        if request.settings.inference_method in ("auto", "exact") and not request.proposal:
             try:
-                self.parts.append(Part(model, self.request, conjugate.solve(model, self.request)))
-            except Declined:
-                pass
+                self.parts.append(Part(model, request, conjugate.solve(model, request)))
+            except Declined as declined:
+                refusal = declined.reason
             else:
                 return
         for part in split_rows(model):
-            self.parts.append(Part(part, self.request._replace(stream=len(self.parts))))
+            self.parts.append(Part(part, request._replace(stream=len(self.parts))))
+            self.parts[-1].refusal = refusal if part is model else None
 
     def parts_of(self, leaves: Sequence[Gate]) -> list[Part]:
         """The parts that hold a variable of these leaves. The others are checked to be possible."""

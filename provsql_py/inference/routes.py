@@ -1,6 +1,7 @@
 """The methods, in the order that they are tried."""
 
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from typing import NamedTuple
 
@@ -14,10 +15,12 @@ class Route(NamedTuple):
 
     module: str
     method: str  # the value of `provsql.inference_method` that selects it
+    explains: bool = True  # false for a quicker way to a later route, which gives the reasons
 
 
 ROUTES = (
     Route("conjugate", "exact"),
+    Route("quadrature.small", "exact", explains=False),
     Route("elimination", "exact"),
     Route("linear_gaussian", "exact"),
     Route("quadrature", "exact"),
@@ -32,23 +35,30 @@ ROUTES = (
 PROPOSING = ("importance", "smc", "mh")
 
 
-def solve(model: Model, request: Request, reasons: list[str]) -> Solution:
-    """The solution of the first permitted route that gives one. `reasons` are refusals so far."""
+@cache
+def _method(module: str) -> Callable[[Model, Request], Solution]:
+    return import_module(f"provsql_py.inference.{module}").solve
+
+
+def solve(model: Model, request: Request, reasons: list[str], first: int = 0) -> Solution:
+    """The solution of the first permitted route that gives one.
+
+    `reasons` are the refusals so far, and `first` counts the routes that have been tried.
+    """
     settings = request.settings
     may_sample = settings.rv_mc_samples > 0 and settings.inference_method != "exact"
-    for route in ROUTES:
+    for route in ROUTES[first:]:
         if settings.inference_method not in ("auto", route.method):
             continue
         if request.proposal and route.method not in PROPOSING:
             continue
         if route.method != "exact" and not may_sample:
             break
-        module = import_module(f"provsql_py.inference.{route.module}")
-        method: Callable[[Model, Request], Solution] = module.solve
         try:
-            solution = method(model, request)
+            solution = _method(route.module)(model, request)
         except Declined as declined:
-            reasons.append(f"{route.module}: {declined.reason}")
+            if route.explains:
+                reasons.append(f"{route.module}: {declined.reason}")
         else:
             solution.report = solution.report._replace(reason="; ".join(reasons) or None)
             return solution

@@ -105,6 +105,10 @@ class Solution:
         """Like `rewrite`, but only each row of each root, by itself, need have its law."""
         return self.rewrite(roots)
 
+    def moment(self, gate: Gate, order: int, central: bool) -> float | None:
+        """A moment of a rewritten gate, if it is at hand and can be trusted."""
+        return None
+
     def points(self) -> Draws:
         """The fixed, possibly weighted, draws or nodes that every summary uses."""
         raise NotImplementedError

@@ -34,6 +34,19 @@ class Term(NamedTuple):
     rows: int
     source: Gate
     statistics: str = ""
+    #: Whether it stands in for more rows, as many as its weights add up to.
+    counted: bool = False
+
+    @property
+    def observations(self) -> int:
+        """The rows that the user wrote."""
+        return round(float(np.sum(self.weight.number))) if self.counted else self.rows
+
+    def observations_by(self, groups: np.ndarray, size: int = 0) -> np.ndarray:
+        """The same for each group, given the group of each row."""
+        if not self.counted:
+            return np.bincount(groups, minlength=size)
+        return np.bincount(groups, np.broadcast_to(self.weight.number, self.rows), size).round()
 
     def total(self) -> Gate:
         """The sum over the rows."""
@@ -45,7 +58,7 @@ class Term(NamedTuple):
     def take(self, rows: np.ndarray) -> "Term":
         """The term of some of the rows."""
         log, weight, source = take([self.log, self.weight, self.source], rows)
-        return Term(log, weight, len(rows), source)
+        return Term(log, weight, len(rows), source, counted=self.counted)
 
     @property
     def condition(self) -> Gate | None:

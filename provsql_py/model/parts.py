@@ -34,7 +34,7 @@ class Model:
     @property
     def observations(self) -> int:
         """The rows of all terms."""
-        return sum(term.rows for term in self.terms)
+        return sum(term.observations for term in self.terms)
 
     def log_likelihood(self) -> Gate:
         """The sum of all terms."""

@@ -73,6 +73,9 @@ def moment(question: Question, order: int, central: bool) -> float:
         return method(order, *parameters)
     if gate.op == "value" and order == 1 and not central and question.condition is gates.ONE:
         return gate.data
+    for solution in question.sampled if question.condition is gates.ONE else ():
+        if (known := solution.moment(gate, order, central)) is not None:
+            return known
     from provsql_py.readouts import moments
 
     return moments.moment(question, gate, order, central)

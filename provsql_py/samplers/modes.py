@@ -6,7 +6,6 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from provsql_py import tape
 from provsql_py.errors import Declined
 from provsql_py.samplers import propriety
 from provsql_py.samplers.climbing import Climb, Outcome
@@ -90,7 +89,7 @@ def _search(target: Target, generator: np.random.Generator) -> Survey:
     with_gradient = target.differentiable and target.smooth
     if dimension > (MOST_DIMENSIONS if with_gradient else MOST_DIMENSIONS_WITHOUT_GRADIENT):
         raise Declined(f"{dimension:,} variables are too many for a Laplace approximation")
-    if target.smooth and tape.concave(target.density) and (mode := _only_peak(target, generator)):
+    if target.concave and (mode := _only_peak(target, generator)):
         return Survey([mode], complete=True)
     cost = dimension * (target.work + 10 * dimension)
     count = 16 if cost < 5_000 else 8 if cost < 40_000 and dimension <= 12 else 4

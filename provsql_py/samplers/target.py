@@ -93,6 +93,11 @@ class Target:
         return not len(self.discrete) and tape.smooth(self.density)
 
     @cached_property
+    def concave(self) -> bool:
+        """Whether the log density is provably smooth and concave."""
+        return self.smooth and tape.concave(self.density)
+
+    @cached_property
     def walled(self) -> bool:
         """Whether a condition cuts off the support."""
         return tape.walled(self.density)

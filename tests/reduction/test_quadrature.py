@@ -13,8 +13,10 @@ from hypothesis import strategies as st
 from scipy import integrate, special, stats
 
 from provsql_py.circuit.reading import parse
+from provsql_py.circuit.writing import write
 from provsql_py.errors import Declined, InferenceFailed
 from provsql_py.inference import quadrature
+from provsql_py.inference.quadrature import small
 from provsql_py.inference.solution import Request
 from provsql_py.runtime import Settings
 
@@ -163,3 +165,51 @@ sys.exit("numba" in sys.modules)
         ).returncode
         == 0
     )
+
+
+A, B, SCALE = "normal(0.5,2)@a", "logistic(0,1)@b", "lognormal(0,0.7)@s"
+SMALL_MODELS = [
+    (f"bernoulli(sigmoid(add({A},mul({B},{{x}}))))", lambda y: y > 0),
+    (f"bernoulli(normal_cdf(mul({A},{{x}})))", lambda y: y > 0),
+    (f"binomial(9,sigmoid(sub({A},{{x}})))", lambda y: min(9, round(y * y))),
+    (f"poisson(exp(add({A},mul({B},{{x}}))))", lambda y: round(y * y)),
+    (f"exponential(exp(mul({B},{{x}})))", abs),
+    (f"student_t(4,{A},{SCALE})", float),
+    (f"weibull(gamma(3,2)@k,{SCALE})", lambda y: abs(y) + 0.1),
+    ("poisson(mul(uniform(1,4)@u,exp({x})))", lambda y: round(y * y)),
+    (f"normal(exp({A}),mul({SCALE},exp({{x}})))", float),
+]
+
+
+@pytest.mark.parametrize(("law", "datum"), SMALL_MODELS)
+@given(st.integers(0, 10**6), st.integers(2, 25))
+@settings(max_examples=3, derandomize=True, deadline=None)
+def test_gates_and_the_traced_density_agree(law, datum, seed, count):
+    x, y = np.random.default_rng(seed).normal(size=(2, count)).tolist()
+    model = model_of(observations([law.format(x=each) for each in x], map(datum, y)))
+    request = Request(Settings(rv_mc_samples=0))
+    quick, traced = small.solve(model, request), quadrature.solve(model, request)
+    assert quick.report.log_evidence == pytest.approx(traced.report.log_evidence, abs=1e-6)
+    points = np.random.default_rng(0).normal(size=(20, len(model.latents)))
+    targets = quick.lattice.target, traced.lattice.target
+    np.testing.assert_allclose(*(target.log_density(points) for target in targets), rtol=1e-9)
+    for leaf in model.latents:
+        mean, deviation = marginal_moments(traced, write(leaf))
+        assert quick.moment(leaf, 1, False) == pytest.approx(mean, abs=1e-5 * deviation)
+        assert quick.moment(leaf, 2, True) == pytest.approx(deviation**2, rel=1e-4)
+        np.testing.assert_allclose(
+            traced.cdf(leaf, quick.quantiles(leaf, LEVELS)), LEVELS, atol=5e-5
+        )
+
+
+@pytest.mark.parametrize(
+    ("law", "datum", "truth"),
+    [
+        ("bernoulli(sigmoid(normal(60,1)@x))", 0, 0.5 - 60),
+        ("bernoulli(sub(1,sigmoid(normal(60,1)@x)))", 1, 0.5 - 60),
+        ("poisson(exp(ln(gamma(0.001,1)@x)))", 0, 0.001 * np.log(0.5)),
+    ],
+)
+def test_a_small_model_loses_no_mass_to_rounding(law, datum, truth):
+    solution = solve(model_of(observations([law], [datum])))
+    assert solution.report.log_evidence == pytest.approx(truth, abs=1e-7)

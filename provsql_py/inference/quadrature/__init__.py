@@ -4,9 +4,9 @@ from provsql_py.errors import Declined
 from provsql_py.inference.possibility import outside_support
 from provsql_py.inference.quadrature.frames import place_frame
 from provsql_py.inference.quadrature.lattice import Lattice
-from provsql_py.inference.quadrature.nodes import Nodes
+from provsql_py.inference.quadrature.nodes import Coordinates, Nodes
 from provsql_py.inference.solution import Request
-from provsql_py.lowering.lowered import Lowered, lower
+from provsql_py.lowering.lowered import lower
 from provsql_py.model.parts import Model
 from provsql_py.reduction.reduced import FEW_VARIABLES, Level, reduce_model
 
@@ -16,7 +16,7 @@ _FEWEST_NODES, _MOST_NODES, _MOST_WORK = 5_000, 40_000, 60_000_000
 PATIENCE = 20
 
 
-def most_nodes(lowered: Lowered, request: Request) -> int:
+def most_nodes(lowered: Coordinates, request: Request) -> int:
     """How many nodes are worth evaluating."""
     settings = request.settings
     may_sample = settings.rv_mc_samples > 0 and settings.inference_method != "exact"

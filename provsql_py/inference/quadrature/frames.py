@@ -1,5 +1,7 @@
 """Where a lattice lies: centred on the highest peak, and scaled to resolve every peak."""
 
+import math
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +19,8 @@ _OFFSETS = np.concatenate([_NEAR, _NEAR[-1] * 2.5 ** np.arange(1, 42)])
 _SCAN = np.concatenate([-_OFFSETS[::-1], [0.0], _OFFSETS])
 _ZOOM = np.linspace(0.0, 1.0, 17)
 _MOST_SCANNED_WORK = 20_000
+_SPAN, _CLOSE_GAIN = 0.01, 0.1
+_LENGTHS = np.array([[1.0], [1.6], [0.4], [0.1], [0.01]])
 _MOST_ZOOMS, _MOST_PEAKS = 20, 12
 _CLOSE_DROP, _STEEPEST_DROP, _NEGLIGIBLE = 2.0, 100.0, 30.0
 
@@ -30,8 +34,8 @@ class Frame(NamedTuple):
 
     def place(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The points, and the log of the volume that each stands for over that of the centre."""
-        angles = indices * (self.steps / STRETCH)
-        return self.centre + np.sinh(angles) @ (STRETCH * self.factor.T), _log_cosh_sum(angles)
+        white, log_volumes = stretched(indices, self.steps)
+        return self.centre + white @ self.factor.T, log_volumes
 
     def indices(self, points: np.ndarray) -> np.ndarray:
         """The inverse of `place`."""
@@ -40,11 +44,14 @@ class Frame(NamedTuple):
 
     @property
     def log_cell(self) -> float:
-        return float(np.log(abs(np.linalg.det(self.factor * self.steps))))
+        cell = self.factor * self.steps
+        return math.log(abs(np.linalg.det(cell) if len(cell) > 1 else cell[0, 0]))
 
 
-def _log_cosh_sum(angles: np.ndarray) -> np.ndarray:
-    return np.log(np.cosh(angles)) @ np.ones(angles.shape[1])
+def stretched(indices: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`Frame.place` for a frame at the origin whose factor is the identity."""
+    angles = indices * (steps / STRETCH)
+    return STRETCH * np.sinh(angles), np.log(np.cosh(angles)) @ np.ones(len(steps))
 
 
 Peaks = list[tuple[np.ndarray, np.ndarray]]  # each one's point, and a root of its covariance
@@ -52,7 +59,11 @@ Peaks = list[tuple[np.ndarray, np.ndarray]]  # each one's point, and a root of i
 
 def place_frame(target: Target, work: int) -> tuple[Frame, Peaks]:
     """The frame, and the peaks that it is made for."""
-    peaks = _scan(target) if target.dimension == 1 and work < _MOST_SCANNED_WORK else None
+    peaks = None
+    if work < _MOST_SCANNED_WORK and target.dimension == 1:
+        peaks = _scan(target)
+    elif work < _MOST_SCANNED_WORK and target.draw_prior is not None and target.concave:
+        peaks = _only_peak(target)
     if peaks is None:
         from provsql_py.samplers import modes
 
@@ -69,11 +80,13 @@ def frame_for(peaks: Peaks, first: int) -> Frame:
     dimension = len(centre)
     factor = np.abs(root)
     if dimension > 1:
-        order = np.roll(np.arange(dimension), -first)
-        factor[np.ix_(order, order)] = np.linalg.qr(root[order].T).R.T
-        if np.prod(np.diag(factor) ** 2 / np.square(root).sum(axis=1)) > _UNCORRELATED:
-            factor = np.diag(_widths(root))
+        factor = np.diag(_widths(root))
+        if np.linalg.det(root / np.linalg.norm(root, axis=1)[:, None]) ** 2 <= _UNCORRELATED:
+            order = (np.arange(dimension) + first) % dimension
+            factor[order[:, None], order] = np.linalg.qr(root[order].T, "r").T
     frame = Frame(centre, factor, np.full(dimension, _STEPS[dimension - 1]))
+    if len(peaks) == 1:
+        return frame
     shares = np.ones(dimension)
     for point, other in peaks[1:]:
         spacing = np.cosh(frame.indices(point[None])[0] * frame.steps / STRETCH)
@@ -84,6 +97,40 @@ def frame_for(peaks: Peaks, first: int) -> Frame:
 def _widths(root: np.ndarray) -> np.ndarray:
     """Each coordinate's deviation with the others held still."""
     return 1 / np.linalg.norm(np.linalg.inv(root), axis=0)
+
+
+@cache
+def _differences(dimension: int) -> tuple[np.ndarray, np.ndarray]:
+    """A stencil, and the matrix from its values to the gradient and minus the Hessian."""
+    offsets = np.array([o for o in np.ndindex((3,) * dimension) if o.count(1) >= dimension - 2]) - 1
+    offsets = _SPAN * offsets[np.argsort(np.abs(offsets).sum(axis=1))]
+    products = -0.5 * (offsets[:, :, None] * offsets[:, None, :]).reshape(len(offsets), -1)
+    terms = np.column_stack([np.ones(len(offsets)), offsets, products])
+    return offsets, np.linalg.pinv(terms)[1:]
+
+
+def _only_peak(target: Target) -> Peaks | None:
+    """Of a concave density that is cheap, by a bare Newton's method. None if that falters."""
+    assert target.start is not None
+    size = target.dimension
+    stencil, to_derivatives = _differences(size)
+    trials, root = target.start[None], np.eye(size)
+    for _ in range(_MOST_ZOOMS):
+        points = trials[:, None] + stencil @ root.T
+        logs = target.log_density(points.reshape(-1, size)).reshape(len(trials), -1)
+        best = logs[:, 0].argmax()
+        if not logs[best].min() > -1e6:  # differences would be mostly rounding
+            break
+        derivatives = to_derivatives @ (logs[best] - logs[best, 0])
+        curvatures, axes = np.linalg.eigh(derivatives[size:].reshape(size, size))
+        if not curvatures[0] > 1e-4:
+            break
+        axes /= np.sqrt(curvatures)
+        root, slopes = root @ axes, derivatives[:size] @ axes
+        if slopes @ slopes < _CLOSE_GAIN and curvatures[-1] < 1e3:
+            return [(trials[best] + root @ slopes, root)]
+        trials = trials[best] + _LENGTHS * (root @ slopes)
+    return None
 
 
 def _scan(target: Target) -> Peaks | None:

@@ -4,13 +4,14 @@ For a smooth density its error is the Fourier transform at the lattice's own fre
 summation formula). The nodes show the transform up to half of that, and its decay is extrapolated.
 """
 
-from functools import cached_property
+import math
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from provsql_py.errors import Declined
-from provsql_py.inference.quadrature.frames import STRETCH, Frame, Peaks
-from provsql_py.runtime import Progress
+from provsql_py.inference.quadrature.frames import STRETCH, Frame, Peaks, stretched
+from provsql_py.runtime import Progress, poll
 from provsql_py.samplers.target import Target
 
 ACCEPTED_ERROR = 1e-6
@@ -35,14 +36,17 @@ class Lattice:
         self.logs = np.full((1,) * self.dimension, np.nan)
         self.origin = np.zeros(self.dimension, np.int64)
         self.error, self.goal = np.inf, _GOALS[self.dimension - 1]
+        self.depth = _DEPTHS[self.dimension - 1]
         self.aliasing = np.ones(self.dimension)  # about the error of every second node, by axis
         self.peaks: Peaks = []
+        self.top, self.lost_share = -np.inf, 0.0
         self._evaluated = 0
 
     def know(self, indices: np.ndarray, log_densities: np.ndarray) -> "Lattice":
         """Take nodes that were evaluated before."""
         self._cover(indices.min(axis=0), indices.max(axis=0))
         self.logs[tuple((indices + self.origin).T)] = log_densities + self.frame.place(indices)[1]
+        self.top = float(np.fmax.reduce(self.logs, axis=None))
         return self
 
     def converge(self, peaks: Peaks, work: int) -> "Lattice":
@@ -53,13 +57,16 @@ class Lattice:
         if work > _COSTLY_WORK:
             radius, growth = _RADII[-1], 0.0
         with np.errstate(all="ignore"):
-            self._seed(radius if len(peaks) < 2 else 1.0)
+            if len(peaks) < 2 and self.logs.size == 1:
+                self._seed_ball(radius)
+            else:
+                self._seed(radius if len(peaks) < 2 else 1.0)
             while True:
                 self._grow(growth)
                 errors = self._errors()
-                self.error = float(errors.max()) + self._lost_share()
-                coarse = errors > max(self.goal, errors.max() / 100)
-                if not coarse.any() or not self._refine(coarse):
+                worst = float(errors.max())
+                self.error = worst + self.lost_share
+                if worst <= self.goal or not self._refine(errors > max(self.goal, worst / 100)):
                     break
         if not self.error <= ACCEPTED_ERROR:
             raise Declined(f"its error is about {self.error:.0e} after {self._evaluated:,} nodes")
@@ -79,25 +86,38 @@ class Lattice:
         wider[tuple(map(slice, before, before + self.logs.shape))] = self.logs
         self.logs, self.origin = wider, self.origin + before
 
+    def _seed_ball(self, radius: float) -> None:
+        """`_seed` for an empty lattice with one peak, where every frame has the same nodes."""
+        self.origin, cells, white, log_volumes = _ball(radius, *self.frame.steps.tolist())
+        self.logs = np.full(2 * self.origin + 1, np.nan)
+        self._count(len(white))
+        logs = self.target.log_density(self.frame.centre + white @ self.frame.factor.T)
+        self._enter(cells, logs + log_volumes)
+
     def _seed(self, radius: float) -> None:
-        half = (radius / self.frame.steps).astype(np.int64)
+        half, cells, _, _ = _ball(radius, *self.frame.steps.tolist())
         others = [np.rint(self.frame.indices(point[None])[0]) for point, _ in self.peaks[1:]]
-        corners = np.array([-half, half, *others], np.int64)
-        self._cover(corners.min(axis=0), corners.max(axis=0))
-        axes = zip(self.logs.shape, self.origin, self.frame.steps, strict=True)
-        squares = np.ix_(*(np.square((np.arange(n) - o) * step) for n, o, step in axes))
-        wanted = sum(squares) <= radius**2
-        wanted[tuple((corners[2:] + self.origin).T)] = True  # type: ignore[index]
-        self._evaluate(wanted)  # type: ignore[arg-type]
+        indices = np.vstack([np.transpose(cells) - half, *others]).astype(np.int64)
+        self._cover(indices.min(axis=0), indices.max(axis=0))
+        wanted = np.zeros(self.logs.shape, bool)
+        wanted[tuple((indices + self.origin).T)] = True
+        self._evaluate(wanted)
 
     def _evaluate(self, wanted: np.ndarray) -> None:
-        self._progress(f"{self._evaluated:,} nodes so far")
         cells = np.nonzero(wanted & np.isnan(self.logs))
-        if self._evaluated + len(cells[0]) > self.most_nodes:
-            raise Declined(f"it needs more than {self.most_nodes:,} nodes")
-        self._evaluated += len(cells[0])
+        self._count(len(cells[0]))
         if len(cells[0]):
-            self.logs[cells] = self.log_weights(np.transpose(cells) - self.origin)
+            self._enter(cells, self.log_weights(np.transpose(cells) - self.origin))
+
+    def _count(self, nodes: int) -> None:
+        self._progress(f"{self._evaluated:,} nodes so far")
+        if self._evaluated + nodes > self.most_nodes:
+            raise Declined(f"it needs more than {self.most_nodes:,} nodes")
+        self._evaluated += nodes
+
+    def _enter(self, cells: tuple[np.ndarray, ...], logs: np.ndarray) -> None:
+        self.logs[cells] = logs
+        self.top = max(self.top, float(logs.max()))
 
     def log_weights(self, indices: np.ndarray) -> np.ndarray:
         """The log density in the lattice's own coordinates, which need not be whole."""
@@ -105,18 +125,14 @@ class Lattice:
         return self.target.log_density(points) + log_volumes
 
     @property
-    def top(self) -> float:
-        return float(np.fmax.reduce(self.logs, axis=None))
-
-    @property
     def alive(self) -> np.ndarray:
         """The cells whose weight is not negligible."""
-        return self.logs > self.top - _DEPTHS[self.dimension - 1]
+        return self.logs > self.top - self.depth
 
     def _grow(self, growth: float) -> None:
         """Evaluate around each live node that has an unknown neighbour, until there is none."""
-        strides = np.maximum(1, growth / self.frame.steps).astype(np.int64)
         while (frontier := self.alive & _touching(np.isnan(self.logs), outside=True)).any():
+            strides = np.maximum(1, growth / self.frame.steps).astype(np.int64)
             indices = np.argwhere(frontier) - self.origin
             self._cover(indices.min(axis=0) - strides, indices.max(axis=0) + strides)
             wanted = np.zeros(self.logs.shape, bool)
@@ -141,48 +157,70 @@ class Lattice:
         self._evaluate(_widened(wanted, spread - 1))
         return True
 
-    def _weights(self) -> np.ndarray:
-        weights = np.exp(np.fmax(self.logs - self.top, -np.inf))
-        return weights / weights.sum()
-
     def _errors(self) -> np.ndarray:
-        self.aliasing, half = spectrum(self._weights())
+        """By axis. Also finds the weight next to a wall, where no rule for smooth functions holds."""
+        weights = np.exp(np.fmax(self.logs - self.top, -np.inf))
+        weights /= weights.sum()
+        if (walls := self.logs == -np.inf).any():
+            self.lost_share = float(weights[_touching(walls, outside=False)].sum())
+        self.aliasing, half = spectrum(weights)
         return extrapolated(self.aliasing, half) if self.target.smooth else self.aliasing / 2
-
-    def _lost_share(self) -> float:
-        """The weight next to a wall, where no rule for smooth functions holds."""
-        walls = self.logs == -np.inf
-        return float(self._weights()[_touching(walls, outside=False)].sum()) if walls.any() else 0.0
 
     @cached_property
     def cells(self) -> tuple[np.ndarray, ...]:
         """Where the nodes are in the box, once it has converged."""
-        return np.nonzero(self.logs > self.top - 2 * _DEPTHS[self.dimension - 1])
+        return np.nonzero(self.logs > self.top - 2 * self.depth)
 
-    @property
+    @cached_property
     def indices(self) -> np.ndarray:
         return np.transpose(self.cells) - self.origin
+
+    @cached_property
+    def log_shares(self) -> np.ndarray:
+        """Each node's log weight over the largest."""
+        return self.logs[self.cells] - self.top
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        return np.exp(self.log_shares)
 
     @property
     def log_sum(self) -> float:
         """Of the weights, over the largest."""
-        return float(np.log(np.exp(self.logs[self.cells] - self.top).sum()))
+        return math.log(self.shares.sum())
 
     @property
     def log_integral(self) -> float:
         return self.top + self.log_sum + self.frame.log_cell
 
 
+@lru_cache(maxsize=8)
+def _ball(
+    radius: float, *steps: float
+) -> tuple[np.ndarray, tuple[np.ndarray, ...], np.ndarray, np.ndarray]:
+    """The centre of a box, its cells within a radius of that, and their `stretched` places."""
+    half = (radius / np.array(steps)).astype(np.int64)
+    if np.prod(2.0 * half + 1) > _MOST_CELLS:
+        raise Declined("the posterior's peaks are too narrow")
+    axes = (np.square(np.arange(-n, n + 1) * step) for n, step in zip(half, steps, strict=True))
+    cells = np.nonzero(sum(np.ix_(*axes)) <= radius**2)
+    return half, cells, *stretched(np.transpose(cells) - half, np.array(steps))
+
+
 def spectrum(box: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Per axis, the largest Fourier coefficient near the highest frequency, and from half of it."""
     shape = [size + size % 2 for size in box.shape]
-    sizes = np.abs(np.fft.rfftn(box, shape, range(box.ndim)))
-    edge, half = np.empty((2, box.ndim))
+    transform = np.fft.rfft(box, shape[-1])
+    for axis, count in enumerate(shape[:-1]):
+        poll()
+        transform = np.fft.fft(transform, count, axis)
+    sizes, largest = np.abs(transform), []
     for axis, count in enumerate(shape):
-        profile = np.moveaxis(sizes, axis, 0).reshape(sizes.shape[axis], -1).max(axis=1)
-        for result, band in ((edge, _EDGE_BAND), (half, _EDGE_BAND / 2)):
-            start = int(np.ceil(band * count))
-            result[axis] = profile[start : count - start + 1].max()
+        others = tuple(other for other in range(box.ndim) if other != axis)
+        profile = (sizes.max(axis=others) if others else sizes).tolist()
+        starts = math.ceil(_EDGE_BAND * count), math.ceil(_EDGE_BAND / 2 * count)
+        largest.append([max(profile[start : count - start + 1]) for start in starts])
+    edge, half = np.array(largest).T
     return edge, half
 
 
@@ -193,7 +231,7 @@ def extrapolated(edge: np.ndarray, half: np.ndarray) -> np.ndarray:
 
 def _touching(cells: np.ndarray, *, outside: bool) -> np.ndarray:
     """Where a neighbour along some axis is one of the cells. `outside` counts beyond the box."""
-    result = np.zeros_like(cells)
+    result = np.zeros(cells.shape, bool)
     for axis in range(cells.ndim):
         source, target = cells.swapaxes(0, axis), result.swapaxes(0, axis)
         target[1:] |= source[:-1]

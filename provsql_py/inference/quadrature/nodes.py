@@ -1,20 +1,25 @@
 """The posterior as the nodes of a lattice: means, marginal quantiles and continuous draws."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
 from provsql_py.circuit.gates import Gate
+from provsql_py.circuit.operations import NUMBER
+from provsql_py.circuit.walking import outermost_leaves
 from provsql_py.errors import Declined
 from provsql_py.inference.quadrature import slices
 from provsql_py.inference.quadrature.cells import Cells
 from provsql_py.inference.quadrature.frames import frame_for
 from provsql_py.inference.quadrature.lattice import Lattice, extrapolated, spectrum
 from provsql_py.inference.solution import Draws, Report
-from provsql_py.lowering.lowered import Lowered, Recovered
+from provsql_py.lowering.lowered import Recovered
 from provsql_py.model.parts import Model
 from provsql_py.model.simulation import Simulation
+from provsql_py.reduction.reduced import Reduced
 from provsql_py.runtime import poll
 
 _TRUSTED_ERROR = 1e-4
@@ -30,10 +35,23 @@ _INTERPOLATION = np.linalg.solve(
 )
 
 
+class Coordinates(Protocol):
+    """What the axes of a lattice mean: a `Lowered` or a `Direct`."""
+
+    @property
+    def drawn(self) -> Sequence[Gate]: ...
+    @property
+    def reduced(self) -> Reduced: ...
+    @property
+    def work(self) -> int: ...
+    def values(self, points: np.ndarray) -> dict[Gate, np.ndarray]: ...
+    def sole_coordinate(self, gate: Gate) -> int: ...
+
+
 class Nodes(Recovered):
     """`points` are the weighted nodes."""
 
-    def __init__(self, model: Model, lowered: Lowered, lattice: Lattice) -> None:
+    def __init__(self, model: Model, lowered: Coordinates, lattice: Lattice) -> None:
         self.lowered, self.lattice = lowered, lattice
         report = Report(
             "quadrature",
@@ -45,37 +63,64 @@ class Nodes(Recovered):
             evidence_status="exact",
         )
         points = lattice.frame.place(lattice.indices)[0]
-        log_weights = lattice.logs[lattice.cells] - lattice.top
-        draws = Draws(len(points), lowered.values(points), log_weights, quadrature=True)
+        draws = Draws(len(points), lowered.values(points), lattice.log_shares, quadrature=True)
         super().__init__(report, draws, lowered.reduced)
         self._tables: dict[Gate, tuple[np.ndarray, np.ndarray]] = {}
 
+    def moment(self, gate: Gate, order: int, central: bool) -> float | None:
+        """The mean or variance of a function of the nodes, or of a normal leaf given them."""
+        known = self._draws.values
+        if gate.rows or gate.kind != NUMBER or order != 1 + central:
+            return None
+        if gate in known:
+            means, spreads = known[gate], []
+        else:
+            is_normal = gate.op == "rv" and gate.data.name == "normal"
+            roots = gate.args if is_normal else [gate]
+            found = outermost_leaves(roots)
+            if not found or not all(leaf in known for leaf in found):
+                return None
+            means, *spreads = Simulation(roots, self.drawn).run(self._draws.size, None, known)
+            if not all(spread.min() >= 0 and self.integrates(spread)[0] for spread in spreads):
+                return None
+        if not self.integrates(means)[0]:
+            return None
+        weights = self._weights[0]
+        mean = float(weights @ means[:, 0])
+        if not central:
+            return mean
+        with np.errstate(over="ignore"):
+            squares = sum(map(np.square, spreads), np.square(means - mean))
+        return float(weights @ squares[:, 0]) if self.integrates(squares)[0] else None
+
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        """Of all nodes, and of the negligible ones."""
+        weights = self.lattice.shares / self.lattice.shares.sum()
+        return np.array([weights, weights * (self.lattice.log_shares <= -self.lattice.depth)])
+
+    @np.errstate(all="ignore")
     def integrates(self, values: np.ndarray) -> np.ndarray:
         """For each column of values at the nodes, whether its weighted mean can be trusted.
 
         It can if the lattice resolves the product, and the negligible nodes stay negligible.
         """
-        lattice = self.lattice
-        weights = np.exp(lattice.logs[lattice.cells] - lattice.top)
-        with np.errstate(all="ignore"):
-            shares = np.array([weights, weights * ~lattice.alive[lattice.cells]])
-            totals, outskirts = shares @ np.abs(values)
-            totals += 1e-300
-            trusted = np.isfinite(totals) & (outskirts < _TRUSTED_ERROR * totals)
-        columns = np.flatnonzero(trusted)
-        values, totals = values if trusted.all() else values[:, columns], totals[columns]
+        weights = self._weights[0]
+        totals, outskirts = self._weights @ np.abs(values)
+        totals += 1e-300
+        trusted = (totals < np.inf) & (outskirts < _TRUSTED_ERROR * totals)
+        columns = trusted.nonzero()[0].tolist()
         if len(columns) > 2 * _MIXTURES:
             signs = np.sign(
                 np.sin(np.outer(np.arange(1, len(columns) + 1) ** 2, _KNOTS[-_MIXTURES:] + 0.7))
             )
-            limit = _TRUSTED_ERROR * np.sqrt(len(columns))
-            with np.errstate(all="ignore"):
-                mixtures = (signs.T / totals) @ values.T * weights
-            if all(self._error(mixture) < limit for mixture in mixtures):
+            chosen = values if trusted.all() else values[:, columns]
+            mixtures = (signs.T / totals[columns]) @ chosen.T * weights
+            if all(self._error(row) < _TRUSTED_ERROR * len(columns) ** 0.5 for row in mixtures):
                 return trusted
-        trusted[columns] = [
-            self._error(terms) < _TRUSTED_ERROR for terms in values.T * weights / totals[:, None]
-        ]
+        for column in columns:
+            terms = values[:, column] * (weights / totals[column])
+            trusted[column] = self._error(terms) < _TRUSTED_ERROR
         return trusted
 
     def _error(self, terms: np.ndarray) -> float:
@@ -94,7 +139,7 @@ class Nodes(Recovered):
         if not room.min() >= 1:
             raise Declined("the components are too narrow for the lattice")
         strides = np.where((room >= 2) & (lattice.aliasing < 10 * _TRUSTED_ERROR), 2, 1)
-        heavy = lattice.logs[lattice.cells] > lattice.top - _LIGHT - lattice.dimension
+        heavy = lattice.log_shares > -_LIGHT - lattice.dimension
         return np.flatnonzero(heavy & ~(lattice.indices % strides).any(axis=1))
 
     def quantiles(self, gate: Gate, levels: np.ndarray) -> np.ndarray:

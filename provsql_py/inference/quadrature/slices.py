@@ -31,7 +31,7 @@ class Slices(NamedTuple):
 def along(lattice: Lattice, coordinate: int) -> Slices:
     """For a coordinate that varies along its own axis only."""
     frame, own, places = lattice.frame, [coordinate], lattice.cells[coordinate]
-    sums = np.bincount(places - places.min(), np.exp(lattice.logs[lattice.cells] - lattice.top))
+    sums = np.bincount(places - places.min(), lattice.shares)
     line = Frame(frame.centre[own], frame.factor[np.ix_(own, own)], frame.steps[own])
     return Slices(line, int(places.min() - lattice.origin[coordinate]), sums)
 
