@@ -102,13 +102,19 @@ def _untied(
 def pointwise(evidence: Evidence) -> list[Pointwise]:
     """Observed and censored rows are left out in turn. Other conditions are part of the model."""
     given = {term.source for term in evidence.given.likelihood.terms} if evidence.given else set()
+    rows = {part: part.model.terms for part in evidence.whole.parts}
+    if any(term.counted for own in rows.values() for term in own):
+        from provsql_py.fits.resuming import terms_by_part
+
+        written = terms_by_part(evidence.whole, evidence.whole.likelihood.terms)
+        rows = {part: written.get(part, own) for part, own in rows.items()}
     terms = {
         part: [
             term
-            for term in part.model.terms
+            for term in own
             if term.source not in given and (term.source.op == "observe" or not term.condition)
         ]
-        for part in evidence.whole.parts
+        for part, own in rows.items()
     }
     count = sum(term.rows for own in terms.values() for term in own)
     if not count:
@@ -170,17 +176,15 @@ class _Draws:
         if not count and not is_sampled(solution):
             raise routes.sampling_forbidden(request, "leaving out needs draws")
         self._generator, self._solution = request.rng(_LEAVE_ONE_OUT), solution
-        self._latents, draws = part.model.latents, Draws(count, {})
+        draws = Draws(count, {})
         if count * size <= _MOST_HELD or solution.report.method != "conjugate":
             count = min(count, max(_MOST_HELD // max(size, 1), FEWEST_EXACT_DRAWS))
-            draws = joint_draws(solution, self._latents, count, self._generator)
+            draws = joint_draws(solution, part.model.latents, count, self._generator)
         self.size, self.chains, self._values = draws.size, draws.chains, draws.values
         self.log_weights = np.zeros(self.size) if draws.log_weights is None else draws.log_weights
 
     def of(self, gate: Gate) -> np.ndarray:
         """An array (rows, draws)."""
-        if self._values:
-            simulation = Simulation([gate], self._latents)
-        else:
-            simulation = Simulation(self._solution.rewrite([gate]))
+        roots = [gate] if self._values else self._solution.rewrite([gate])
+        simulation = Simulation(roots, list(self._values))
         return simulation.run(self.size, self._generator, self._values)[0].T

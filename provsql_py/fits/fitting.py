@@ -2,7 +2,7 @@
 
 from provsql_py.circuit import gates
 from provsql_py.circuit.gates import Gate
-from provsql_py.fits import format, resuming
+from provsql_py.fits import format, resuming, stand_ins
 from provsql_py.fits.merging import compacted
 from provsql_py.inference.posterior import Part, Posterior
 from provsql_py.inference.questions import bind_rows
@@ -31,14 +31,15 @@ def fit(written: Gate, request: Request, *, afresh: bool = False) -> Gate:
     if not request.forced:
         samples = HEADROOM * settings.rv_mc_samples
         request = request._replace(settings=settings._replace(rv_mc_samples=samples))
-    posterior = Posterior(whole, request)
+    condensed = stand_ins.covering(whole, stand_ins.stored_in(fits))
+    posterior = Posterior(whole, request, stand_ins.terms_of(condensed))
     posterior.check_names()
     solved = all(part.solved for part in posterior.parts)
     if fits and not solved and not request.proposal and written.op != "fitted":
         resuming.inherit(posterior, fits, Likelihood(*strip_names([ordered])).terms, least_ess)
     records = [_record(part) for part in posterior.parts if _is_worth_storing(part)]
     method = records[0].report.method if request.proposal and records else settings.inference_method
-    tag = format.write(format.Stored(method, records))
+    tag = format.write(format.Stored(method, records), stand_ins.by_key(condensed))
     return gates.intern("fitted", (gates.make("conditioned", whole, carried),), tag)
 
 

@@ -2,7 +2,8 @@
 
 The header is JSON: the method that was asked for, and a record for each part that is not a closed
 form. The other two are little-endian doubles, record after record. They are apart so that an update
-which only reweights stores no draw again. A tag is user input, so all of it is checked.
+which only reweights stores no draw again. Format 2 is either of those with one more piece: the JSON
+of `stand_ins`. A tag is user input, so all of it is checked.
 """
 
 import math
@@ -17,7 +18,7 @@ from provsql_py.errors import LimitExceeded, MalformedValue, Unsupported
 from provsql_py.inference.solution import Report
 from provsql_py.runtime import METHODS
 
-VERSION = 1
+VERSION = 2
 MOST_NUMBERS = 100_000_000
 _STATUSES = ("exact", "unbiased", "estimate", "unverified", "unavailable")
 _HEADER = {"method": str, "records": list}
@@ -49,10 +50,15 @@ class Stored(NamedTuple):
     records: Sequence[Record] = ()
 
 
-def write(stored: Stored) -> str:
-    """The tag. Large pieces go to storage where that can be written."""
-    if not stored.records:
-        return f"!{VERSION}"
+def write(stored: Stored, stand_ins: dict[str, str]) -> str:
+    """The tag, in the earliest format that holds it. Large pieces go to storage if they can."""
+    pieces = _record_pieces(stored) if stored.records else []
+    if stand_ins:
+        pieces.append(orjson.dumps(stand_ins))
+    return ":".join(["!2" if stand_ins else "!1", *map(pack, pieces)])
+
+
+def _record_pieces(stored: Stored) -> list[bytes]:
     if (count := sum(record.values.size for record in stored.records)) > MOST_NUMBERS:
         raise LimitExceeded(f"a fit of {count:,} numbers is over the limit of {MOST_NUMBERS:,}")
     headers = [
@@ -67,34 +73,31 @@ def write(stored: Stored) -> str:
         for record in stored.records
     ]
     header = {"method": stored.method, "records": headers}
-    pieces = (
+    return [
         orjson.dumps(header, option=orjson.OPT_SERIALIZE_NUMPY),
         _bytes([record.values for record in stored.records]),
         _bytes([each.log_weights for each in stored.records if each.log_weights is not None]),
-    )
-    return ":".join([f"!{VERSION}", *map(pack, pieces)])
+    ]
 
 
 def holds_records(tag: str) -> bool:
-    """Whether a tag has anything to read."""
-    return tag != f"!{VERSION}"
+    """Whether a tag has draws or nodes."""
+    return len(_pieces(tag)) >= 3
+
+
+def read_stand_ins(tag: str) -> dict[str, str]:
+    if len(pieces := _pieces(tag)) not in (1, 4):
+        return {}
+    texts = _json(pieces[-1])
+    is_texts = type(texts) is dict and all(type(text) is str for text in texts.values())
+    _require(is_texts, "its condensed rows are not text")
+    return texts
 
 
 def read(tag: str) -> Stored:
-    """The inverse of `write`."""
-    if not holds_records(tag):
+    if len(pieces := _pieces(tag)) < 3:
         return Stored()
-    version, *pieces = tag.split(":")
-    if version != f"!{VERSION}" and version[:1] == "!" and version[1:].isdigit():
-        raise Unsupported(
-            f"the fit is stored in format {version[1:20]}, and this version reads format {VERSION}",
-            hint="Update provsql_py.",
-        )
-    _require(version == f"!{VERSION}" and len(pieces) == 3, "it does not have the parts of a fit")
-    try:
-        header = orjson.loads(unpack(pieces[0]))
-    except orjson.JSONDecodeError:
-        raise malformed("its header is not JSON") from None
+    header = _json(pieces[0])
     _check_fields(header, _HEADER)
     _require(header["method"] in METHODS, "its method is unknown")
     values, weights = _Supply(unpack(pieces[1])), _Supply(unpack(pieces[2]))
@@ -105,6 +108,26 @@ def read(tag: str) -> Stored:
 
 def malformed(why: str) -> MalformedValue:
     return MalformedValue(f"a stored fit cannot be read: {why}")
+
+
+def _pieces(tag: str) -> list[str]:
+    version, *pieces = tag.split(":")
+    counts = {"!1": (0, 3), "!2": (1, 4)}.get(version, ())
+    if not counts and version[:1] == "!" and version[1:].isdigit():
+        raise Unsupported(
+            f"the fit is stored in format {version[1:20]}, "
+            f"and this version reads formats up to {VERSION}",
+            hint="Update provsql_py.",
+        )
+    _require(len(pieces) in counts, "it does not have the parts of a fit")
+    return pieces
+
+
+def _json(piece: str) -> Any:
+    try:
+        return orjson.loads(unpack(piece))
+    except orjson.JSONDecodeError:
+        raise malformed("a part of it is not JSON") from None
 
 
 class _Supply:

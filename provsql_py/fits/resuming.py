@@ -7,7 +7,7 @@ from provsql_py.circuit import gates
 from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.walking import footprint, walk
 from provsql_py.errors import Declined
-from provsql_py.fits import format
+from provsql_py.fits import format, stand_ins
 from provsql_py.inference.posterior import Part, Posterior
 from provsql_py.inference.solution import Request, Solution
 from provsql_py.model.likelihood import Term
@@ -21,7 +21,8 @@ def resume(evidence: Gate, request: Request) -> Posterior:
     if evidence.op == "fitted":
         return _opened(evidence, request)
     fits = fits_in(evidence)
-    posterior = Posterior(gates.make("times", *fits, evidence), request)
+    condensed = stand_ins.terms_of(stand_ins.stored_in(fits))
+    posterior = Posterior(gates.make("times", *fits, evidence), request, condensed)
     if not any(format.holds_records(fit.data) for fit in fits):
         return posterior
     terms = posterior.likelihood.terms
@@ -43,7 +44,8 @@ def _opened(fit: Gate, request: Request) -> Posterior:
     if stored.records:
         samples = settings.rv_mc_samples or Settings().rv_mc_samples
         settings = settings._replace(rv_mc_samples=samples, inference_method="auto")
-    posterior = Posterior(fit, Request(settings._replace(inference_method=stored.method)))
+    request = Request(settings._replace(inference_method=stored.method))
+    posterior = Posterior(fit, request, stand_ins.terms_of(stand_ins.stored_in([fit])))
     posterior.request = Request(settings)
     for record in stored.records:
         part, counts = posterior.part_with(record.variables[0]), record.report[2:4]
@@ -88,6 +90,20 @@ def inherit(
                     part.resume = partial(additions.solve, earlier, part)
 
 
+def terms_by_part(posterior: Posterior, terms: list[Term]) -> dict[Part | None, list[Term]]:
+    """The rows of some of an evidence's terms that have variables, by the part that holds those."""
+    found: dict[Part | None, list[Term]] = {}
+    for model in split_terms(terms):
+        if not model.latents:
+            continue
+        index, owners = posterior.latents
+        parts = {owners[owner] for leaf in model.latents for owner in index.holders(leaf)}
+        for piece in split_rows(model) if len(parts) > 1 else [model]:
+            part = posterior.part_with(label(piece.latents[0], 0))
+            found.setdefault(part, []).extend(piece.terms)
+    return found
+
+
 class _Additions:
     """What an evidence has beyond one of its fits."""
 
@@ -99,13 +115,7 @@ class _Additions:
     @cached_property
     def _by_part(self) -> dict[Part | None, list[Term]]:
         own = set(self._old.likelihood.terms)
-        found: dict[Part | None, list[Term]] = {}
-        for model in split_terms([term for term in self._terms if term not in own]):
-            if model.latents:
-                for piece in split_rows(model) if len(self._whole.parts) > 1 else [model]:
-                    part = self._whole.part_with(label(piece.latents[0], 0))
-                    found.setdefault(part, []).extend(piece.terms)
-        return found
+        return terms_by_part(self._whole, [term for term in self._terms if term not in own])
 
     def solve(self, earlier: Part, part: Part) -> Solution:
         from provsql_py.fits import lattices, records, updating

@@ -117,7 +117,8 @@ class Coordinates:
         counts = np.zeros(len(self._places))
         for factor in self.joint.factors:
             for gate in variables([factor.log]):
-                np.add.at(counts, positions_of(gate), factor.rows / width(gate))
+                weights = np.broadcast_to(factor.weight.number, factor.rows)
+                np.add.at(counts, positions_of(gate), weights if gate.rows else weights.sum())
         return bool(np.median(counts[prior.positions]) >= _ROWS_TO_CENTRE)
 
     def _target(self, steps: list[tuple[Transform, Any]]) -> Target:

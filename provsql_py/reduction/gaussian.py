@@ -62,7 +62,9 @@ class Block:
         side = len(dense) + 1
         passes = 4 + (side + sum(width * width for width in widths)) // 16
         self.work = side * (passes * (self.size + 1) + pattern.work)
-        affordable = _AFFORDABLE + _ROWS_WORTH * sum(group.rows for group in groups)
+        affordable = _AFFORDABLE + _ROWS_WORTH * max(
+            joint.model.observations, sum(g.rows for g in groups)
+        )
         if held * side > _MOST_NUMBERS or self.work > (affordable if self.inputs else _MOST_WORK):
             raise Declined(f"a Gaussian block with {len(dense):,} dense variables is too large")
         rows = [self._rows(group, numbers, len(pattern.order)) for group in groups]

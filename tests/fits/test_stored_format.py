@@ -72,8 +72,8 @@ def test_reading_a_fit_runs_no_route(method, monkeypatch):
 
 
 def test_a_later_format_is_named():
-    with pytest.raises(Unsupported, match="format 2"):
-        format.read("!2:anything")
+    with pytest.raises(Unsupported, match="format 3"):
+        format.read("!3:anything")
 
 
 def test_a_tag_on_another_evidence_is_refused():
