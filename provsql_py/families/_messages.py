@@ -1,8 +1,8 @@
 """Likelihoods of one parameter θ, reduced to their sufficient statistics.
 
 Fields are floats, or arrays with an entry per group; all zeros is the likelihood of no data. Each
-is held as its peak and the fall from it, so that large data cancel nowhere. `update` gives the
-posterior's parameters and log ∫ likelihood × prior; `formula_log_predictive` is the latter in
+is held as its peak and the fall from it, so that large data cancel nowhere. `posterior` gives
+the new parameters, and `update` also log ∫ likelihood × prior; `formula_log_predictive` is the latter in
 operations that can be traced.
 """
 
@@ -52,14 +52,18 @@ class NormalMessage(NamedTuple):
         conflict = 0.5 * self.precision * pull * (mine - theirs) * (mine - theirs)
         return NormalMessage(precision, anchor, offset, self.log_peak + other.log_peak - conflict)
 
+    def posterior(self, mu: Real, sigma: Real) -> Parameters:
+        ratio = sigma * self.precision**0.5
+        kept = 1 / plain(np.hypot(1.0, ratio))
+        gain = ratio * kept
+        return kept * kept * mu + gain * gain * (self.anchor + self.offset), sigma * kept
+
     def update(self, mu: Real, sigma: Real) -> Update:
         sharpness = self.precision**0.5
         narrowing = plain(np.hypot(1.0, sigma * sharpness))
-        gain, kept = sigma * sharpness / narrowing, 1 / narrowing
-        mean = kept * kept * mu + gain * gain * (self.anchor + self.offset)
-        surprise = self._gap(mu) * sharpness * kept
+        surprise = self._gap(mu) * sharpness / narrowing
         log_predictive = self.log_peak - np.log(narrowing) - 0.5 * surprise * surprise
-        return (mean, sigma * kept), plain(log_predictive)
+        return self.posterior(mu, sigma), plain(log_predictive)
 
     def formula_log_predictive(self, mu: Real, sigma: Real) -> Real:
         ratio = self.precision * np.square(sigma)
@@ -95,10 +99,13 @@ class GammaMessage(NamedTuple):
         peak = choose(exposure > 0, share(count, exposure), 1.0)
         return type(self)(count, exposure, plain(self._at_rate(peak) + other._at_rate(peak)))
 
+    def posterior(self, shape: Real, rate: Real) -> Parameters:
+        return shape + self.count, rate + self.exposure
+
     @quietly
     def update(self, shape: Real, rate: Real) -> Update:
         """The predictive is likelihood × prior / posterior at any θ; here, the posterior mean."""
-        new_shape, new_rate = shape + self.count, rate + self.exposure
+        new_shape, new_rate = self.posterior(shape, rate)
         theta = new_shape / new_rate
         log_ratio = gamma_peak(shape) - gamma_peak(new_shape) - deviance(shape, rate * theta)
         return (new_shape, new_rate), plain(self._at_rate(theta) + log_ratio)
@@ -148,10 +155,13 @@ class BetaMessage(NamedTuple):
         totals = self.successes + other.successes, self.failures + other.failures
         return BetaMessage(*totals, plain(self._at_odds(*totals) + other._at_odds(*totals)))
 
+    def posterior(self, alpha: Real, beta: Real) -> Parameters:
+        return alpha + self.successes, beta + self.failures
+
     @quietly
     def update(self, alpha: Real, beta: Real) -> Update:
         """The predictive is likelihood × prior / posterior at any θ; here, the posterior mean."""
-        posterior = alpha + self.successes, beta + self.failures
+        posterior = self.posterior(alpha, beta)
         prior = BetaMessage(alpha, beta, beta_peak(alpha, beta))
         log_joint = self._at_odds(*posterior) + prior._at_odds(*posterior)
         return posterior, plain(log_joint - beta_peak(*posterior))
@@ -183,9 +193,11 @@ class ParetoMessage(NamedTuple):
         constant = self.log_constant + other.log_constant
         return ParetoMessage(self.count + other.count, bound, constant)
 
+    def posterior(self, xm: Real, alpha: Real) -> Parameters:
+        return plain(np.maximum(xm, self.bound)), alpha + self.count
+
     def update(self, xm: Real, alpha: Real) -> Update:
-        posterior = plain(np.maximum(xm, self.bound)), alpha + self.count
-        return posterior, plain(self.formula_log_predictive(xm, alpha))
+        return self.posterior(xm, alpha), plain(self.formula_log_predictive(xm, alpha))
 
     def formula_log_predictive(self, xm: Real, alpha: Real) -> Real:
         rise = (self.bound - xm + np.abs(self.bound - xm)) / 2

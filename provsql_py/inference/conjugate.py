@@ -1,7 +1,8 @@
 """Closed-form posteriors for any number of independent latent variables with literal priors."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from provsql_py.circuit import gates, laws
 from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.operations import ORDERINGS
 from provsql_py.errors import Declined
+from provsql_py.families._arrays import everywhere
 from provsql_py.inference import messages
 from provsql_py.inference.solution import Report, Request, Solution
 from provsql_py.model.censoring import bounds
@@ -17,7 +19,12 @@ from provsql_py.model.impossibility import impossible
 from provsql_py.model.likelihood import Term
 from provsql_py.model.parts import Model
 from provsql_py.model.substitution import Substitution
-from provsql_py.model.variables import has_repeats, may_hold, width
+from provsql_py.model.variables import has_repeats, may_hold
+
+if TYPE_CHECKING:
+    from provsql_py.families.base import Family
+
+_SMALL_BYTES = 2**14
 
 
 class ClosedForm(Solution):
@@ -144,7 +151,7 @@ def _add_by_group(
             belief.add(messages.message(part, own_slot, belief.prior), part.observations)
 
 
-def shortcut(target: Gate, evidence: Gate) -> Gate:
+def shortcut(target: Gate, evidence: Gate) -> Gate | None:
     """The target with its posterior law, given one observation on it, or one plate of them.
 
     A GROUP BY asks this once per group, and building a `Posterior` would take most of its time.
@@ -152,15 +159,34 @@ def shortcut(target: Gate, evidence: Gate) -> Gate:
     observation, statistics = evidence, ""
     if evidence.op == "plate" and evidence.data.op == "times":
         observation, statistics = evidence.args[0], evidence.data.statistics
-    if observation.op == "observe" and observation.args[0].op == "rv":
-        leaf, datum, weight = observation.args
-        if leaf.rows == observation.rows and not has_repeats(leaf) and weight is gates.UNIT:
-            log = laws.log_density(leaf.data, datum, leaf.args)
-            term = Term(log, weight, width(leaf), observation, statistics)
-            slot = messages.random_slot(term)
-            has_spread = slot.scale if type(slot.scale) is float else np.all(slot.scale)
-            if slot.leaf is target and has_spread and not may_hold(leaf.identity, target.identity):
-                belief = Belief(target)
-                belief.add(messages.message(term, slot, belief.prior), term.rows)
-                return belief.posterior()[0]
-    raise Declined("the evidence is not one plain sample on the target")
+    if observation.op != "observe" or target.op != "rv":
+        return None
+    leaf, datum, weight = observation.args
+    if leaf.op != "rv" or leaf.rows != observation.rows or weight is not gates.UNIT:
+        return None
+    if has_repeats(leaf) or may_hold(leaf.identity, target.identity):
+        return None
+    update = _updated if statistics or observation.weight > _SMALL_BYTES else _remembered
+    return update(target, leaf.data, leaf.args, datum, leaf.rows or 1, statistics)
+
+
+def _updated(
+    target: Gate, family: "Family", args: tuple[Gate, ...], datum: Gate, rows: int, statistics: str
+) -> Gate | None:
+    term = Term(laws.log_density(family, datum, args), gates.UNIT, rows, gates.ONE, statistics)
+    try:
+        slot = messages.random_slot(term)
+        if slot.leaf is not target or not everywhere(slot.scale != 0):  # a spread may be zero
+            return None
+        belief = Belief(target)
+        belief.message = messages.message(term, slot, belief.prior)
+    except Declined:
+        return None
+    if belief.limits:
+        return belief.posterior()[0]
+    parameters = map(gates.value, belief.message.posterior(*belief.parameters))
+    return gates.leaf(families.get(belief.prior), list(parameters), target.identity)
+
+
+# For several readouts of each group, and for small groups of counts, whose data often repeat.
+_remembered = lru_cache(maxsize=64)(_updated)

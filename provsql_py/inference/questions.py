@@ -11,7 +11,6 @@ from provsql_py import runtime
 from provsql_py.circuit import gates
 from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.walking import footprint, leaves
-from provsql_py.errors import Declined
 from provsql_py.inference import conjugate, routes
 from provsql_py.inference.posterior import Part, Posterior, carriers_of
 from provsql_py.inference.solution import Array, Draws, Request, Solution
@@ -212,12 +211,6 @@ def _has_rows(targets: Sequence[Gate], evidence: Gate | None) -> bool:
 
 def lift_evidence(targets: Sequence[Gate], evidence: Gate | None) -> tuple[list[Gate], Gate]:
     """The targets without conditions, and all that they and the evidence are conditioned on."""
-    if (
-        evidence
-        and len(targets) == 1
-        and not (targets[0].flags | evidence.flags) & gates.CONDITIONED
-    ):
-        return list(targets), evidence
     targets, carried = lift_conditions(targets)
     if evidence is None:
         return targets, carried
@@ -229,20 +222,21 @@ def lift_evidence(targets: Sequence[Gate], evidence: Gate | None) -> tuple[list[
 
 def ask(targets: Sequence[Gate], evidence: Gate | None, settings: Settings) -> Question:
     """The question of some targets given an evidence, and given whatever they carry."""
-    if _has_rows(targets, evidence):
+    flags = evidence.flags if evidence else 0
+    for target in targets:
+        flags |= target.flags
+    if flags & gates.INPUT:
         from provsql_py.lineage.binding import summarise
 
         targets, evidence = summarise(targets, evidence or gates.ONE, settings)
-    targets, evidence = lift_evidence(targets, evidence)
+    if evidence is None or flags & (gates.INPUT | gates.CONDITIONED):
+        targets, evidence = lift_evidence(targets, evidence)
     if (
-        evidence.op in ("plate", "observe")
-        and len(targets) == 1
+        len(targets) == 1
         and settings.inference_method in _UNFORCED
+        and (updated := conjugate.shortcut(targets[0], evidence))
     ):
-        try:  # noqa: SIM105, suppress would cost every group a microsecond
-            targets, evidence = [conjugate.shortcut(targets[0], evidence)], gates.ONE
-        except Declined:
-            pass
+        targets, evidence = [updated], gates.ONE
     question = Question(targets, posterior_of(evidence, settings))
     if question.unconnected:
         runtime.warn(

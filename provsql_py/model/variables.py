@@ -10,8 +10,10 @@ from provsql_py.circuit import identity
 from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.identity import Ids
 from provsql_py.circuit.walking import take
+from provsql_py.runtime import polling
 
 Positions = NDArray[np.int64]
+_LONG_COLUMN = 4096
 
 
 class Keys:
@@ -31,6 +33,9 @@ class Keys:
     def _encode(self, patterns: Iterable[str]) -> Positions:
         codes = self._codes
         return np.array([codes.setdefault(pattern, len(codes)) for pattern in patterns])
+
+
+Table = tuple[Keys, Positions, Positions]  # the keys in order, and the first position of each
 
 
 def spans(ids: str | Ids) -> list[tuple[str, int, int]]:
@@ -62,6 +67,7 @@ class Index:
         self.starts = [0]
         self._single: dict[str, int] = {}
         self._has_columns = False
+        self._tables: dict[str | None, Table] = {}
         for leaf in leaves:
             if leaf.rows:
                 self._has_columns = True
@@ -83,7 +89,8 @@ class Index:
             for other_low, other_high in self._spans.get(pattern, ())
         ):
             return None
-        keys, known, positions = self._table
+        patterns = [identity.split(ids)[0]] if isinstance(ids, str) else ids.patterns
+        keys, known, positions = self._table_for(patterns)
         wanted = keys.of(ids)
         places = np.minimum(np.searchsorted(known, wanted), len(known) - 1)
         hit = known[places] == wanted
@@ -111,7 +118,7 @@ class Index:
 
     def first_rows(self) -> list[Positions]:
         """For each leaf, the rows at which a variable appears for the first time."""
-        firsts = np.sort(self._table[2])
+        firsts = np.sort(self._table(None)[2])
         pieces = np.split(firsts, np.searchsorted(firsts, self._starts[1:-1]))
         return [rows - start for rows, start in zip(pieces, self.starts, strict=False)]
 
@@ -131,18 +138,35 @@ class Index:
         return ranges
 
     @cached_property
-    def _table(self) -> tuple[Keys, Positions, Positions]:
+    def _apart(self) -> set[str]:
+        """Patterns of long columns, such as an id for every row, that no look-up of another reads."""
+        columns = [leaf.identity for leaf in self.leaves if leaf.rows]
+        long = {ids.patterns[0] for ids in columns if ids.size > _LONG_COLUMN}
+        return long.difference(*(ids.patterns for ids in columns if len(ids.patterns) > 1))
+
+    def _table_for(self, patterns: Sequence[str]) -> Table:
+        if len(patterns) == 1 and patterns[0] in self._apart:
+            return self._table(patterns[0])
+        return self._table("" if self._apart and self._apart.isdisjoint(patterns) else None)
+
+    def _table(self, pattern: str | None) -> Table:
+        """Of one pattern that stands apart, of those that do not (''), or of all (None)."""
+        if pattern in self._tables:
+            return self._tables[pattern]
         keys = Keys()
         everything, places = [], []
-        for leaf, start in zip(self.leaves, self.starts, strict=False):
-            repeats = has_repeats(leaf)
-            rows, ids = (
-                leaf.identity.firsts() if repeats else (np.arange(width(leaf)), leaf.identity)
-            )
+        for leaf, start in zip(polling(self.leaves), self.starts, strict=False):
+            ids = leaf.identity
+            if pattern is not None:
+                own = ids.patterns[0] if leaf.rows else identity.split(ids)[0]
+                if pattern != (own if own in self._apart else ""):
+                    continue
+            rows, ids = ids.firsts() if has_repeats(leaf) else (np.arange(width(leaf)), ids)
             everything.append(keys.of(ids))
             places.append(start + rows)
         known, firsts = np.unique(np.concatenate(everything), return_index=True)
-        return keys, known, np.concatenate(places)[firsts]
+        table = self._tables[pattern] = keys, known, np.concatenate(places)[firsts]
+        return table
 
 
 def group_by(labels: NDArray[np.integer]) -> list[tuple[int, Positions]]:
