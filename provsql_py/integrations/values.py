@@ -4,29 +4,43 @@ import json
 import math
 import uuid
 from collections import namedtuple
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from functools import cache
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple, Self
 
+import orjson
+
 FLOAT = "double precision"
 
 
-@dataclass(frozen=True, repr=False)
 class Value:
     """A value that the database made, as its text. Equal text is the same variable or event."""
 
-    text: str
+    __slots__ = ("_text",)  # a frozen dataclass takes three times as long to make
     sql_type: ClassVar[str]
 
-    def __post_init__(self) -> None:
-        if not isinstance(self.text, str):
-            raise TypeError(f"{type(self).__name__} holds text, not {self.text!r}")
+    def __init__(self, text: str) -> None:
+        if not isinstance(text, str):
+            raise TypeError(f"{type(self).__name__} holds text, not {text!r}")
+        self._text = text
+
+    @property
+    def text(self) -> str:
+        return self._text
+
+    def __eq__(self, other: Any) -> bool:
+        return self._text == other._text if type(other) is type(self) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._text)
+
+    def __reduce__(self) -> tuple[type[Self], tuple[str]]:
+        return type(self), (self._text,)
 
     def __str__(self) -> str:
-        return self.text
+        return self._text
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.text!r})"
@@ -34,9 +48,11 @@ class Value:
     @classmethod
     def of(cls, value: object) -> Self:
         """A value of this type, from one, from its text, or from a constant."""
-        value = _plain(value)
+        if type(value) is str and value != "{":
+            return cls(value)
         if isinstance(value, cls):
             return value
+        value = _plain(value)
         if value == "{":  # the first item of an array that was left as a string
             raise TypeError(
                 f"the driver cannot read an array of {cls.sql_type}: give it the type "
@@ -55,6 +71,7 @@ class Value:
 class RandomVariable(Value):
     """An uncertain number."""
 
+    __slots__ = ()
     sql_type = "provsql.random_variable"
 
     @classmethod
@@ -69,6 +86,7 @@ class RandomVariable(Value):
 class Event(Value):
     """Something that may hold, or an evidence."""
 
+    __slots__ = ()
     sql_type = "provsql.event"
 
     @classmethod
@@ -84,6 +102,7 @@ class Event(Value):
 class Proposal(Value):
     """Where a sampler takes a variable's values from."""
 
+    __slots__ = ()
     sql_type = "provsql.proposal"
 
 
@@ -145,18 +164,30 @@ def _plain_for_json(value: object) -> object:
     return value.tolist() if hasattr(value, "tolist") else float(value)  # type: ignore[arg-type]
 
 
-def to_row(columns: tuple[tuple[str, str], ...], document: str | None) -> tuple[Any, ...] | None:
-    """A named tuple from a row that was sent as JSON, given the names and types of its columns."""
-    if document is None:
-        return None
-    fields = json.loads(document)
-    values = tuple(_from_json(fields[name], sql_type) for name, sql_type in columns)
-    return _row(tuple(name for name, _ in columns), values)
+_FROM_JSON: dict[str, Callable[[Any], Any]] = {
+    FLOAT: float,  # JSON has Infinity and NaN as text
+    FLOAT + "[]": lambda items: [None if item is None else float(item) for item in items],
+    "uuid": uuid.UUID,
+    **CLASSES,
+}
 
 
-def _from_json(value: Any, sql_type: str) -> Any:
-    readers: dict[str, Any] = {FLOAT: float, "uuid": uuid.UUID, **CLASSES}
-    return readers[sql_type](value) if value is not None and sql_type in readers else value
+@cache
+def row_reader(columns: tuple[tuple[str, str], ...]) -> Callable[[str | None], Any]:
+    """What makes a named tuple of a row that was sent as JSON, given its names and types."""
+    row_class = _row_class(tuple(name for name, _ in columns))
+    readers = [(name, _FROM_JSON[sql_type]) for name, sql_type in columns if sql_type in _FROM_JSON]
+
+    def read(document: str | None) -> Any:
+        if document is None:
+            return None
+        fields = orjson.loads(document)
+        for name, reader in readers:
+            if (value := fields[name]) is not None:
+                fields[name] = reader(value)
+        return row_class(*fields.values())
+
+    return read
 
 
 def _row(names: tuple[str, ...], values: tuple[Any, ...]) -> tuple[Any, ...]:

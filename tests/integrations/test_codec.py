@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from provsql_py.integrations import Event, RandomVariable, catalog
-from provsql_py.integrations.values import to_row
+from provsql_py.integrations.values import row_reader
 
 
 def test_signatures_are_those_of_the_catalog(module_db):
@@ -50,7 +50,7 @@ def test_values_are_plain_data():
     value = RandomVariable("normal(0,1)@x")
     assert pickle.loads(pickle.dumps(value)) == copy.deepcopy(value) == value
     assert len({value, RandomVariable(value.text), Event("one()"), RandomVariable("one()")}) == 3
-    row = to_row((("lo", "double precision"),), '{"lo": "-Infinity"}')
+    row = row_reader((("lo", "double precision"),))('{"lo": "-Infinity"}')
     assert pickle.loads(pickle.dumps(row)).lo == -np.inf
 
 
@@ -96,3 +96,8 @@ def test_a_self_contained_fit_keeps_its_draws(db):
     exported = db.one("SELECT self_contained(%s::event)", [fitted])
     assert db.execute("DELETE FROM provsql.gate").rowcount
     assert db.one(mean, [exported]) == before
+
+
+def test_an_array_in_a_row_holds_floats_only():
+    read = row_reader((("draws", "double precision[]"),))
+    assert repr(read('{"draws": [3, "Infinity", null]}').draws) == "[3.0, inf, None]"

@@ -11,9 +11,10 @@ import pytest
 from django.conf import settings
 from django.core.exceptions import FieldError, ValidationError
 from django.core.management import call_command
-from django.db import connection, transaction
+from django.db import connection, models, transaction
 from django.db.models import Count, F, Q, Value, Window
 from django.forms import modelform_factory
+from django.test.utils import CaptureQueriesContext
 from psycopg.conninfo import conninfo_to_dict
 from scipy import stats
 
@@ -280,4 +281,26 @@ def test_dumped_data_loads_without_the_circuit_table(readings, tmp_path, form):
     assert list(rows) == [
         (x, [x, RandomVariable("1")], pytest.approx(5002.5 / 5001)),
         (None, None, None),
+    ]
+
+
+def test_bulk_create_sends_an_array_for_each_column(shop):
+    class Pair(models.Model):
+        value = pq.RandomVariableField(null=True)
+        holds = pq.EventField()
+
+        class Meta:
+            app_label = "unmigrated"
+
+    with connection.schema_editor() as editor:
+        editor.create_model(Pair)
+    awkward = RandomVariable('normal(0,1)@a "b" \\ {c}')
+    rows = [Pair(value=value, holds=value is None) for value in (awkward, 2.5, None)]
+    with CaptureQueriesContext(connection) as sent:
+        Pair.objects.bulk_create(rows)
+    assert "UNNEST" in sent[0]["sql"]
+    assert list(Pair.objects.order_by("id").values_list("value", "holds")) == [
+        (awkward, Event.of(False)),
+        (RandomVariable.of(2.5), Event.of(False)),
+        (None, Event.of(True)),
     ]

@@ -17,7 +17,7 @@ from provsql_py.integrations.django.fields import (
     RandomVariableField,
     ValueField,
 )
-from provsql_py.integrations.values import FLOAT, Value, to_parameter, to_row
+from provsql_py.integrations.values import FLOAT, Value, row_reader, to_parameter
 
 _FIELDS: dict[str, Callable[[], Any]] = {
     FLOAT: models.FloatField,
@@ -51,10 +51,10 @@ class _RowField(models.Field):
         self.columns = columns
 
     def select_format(self, compiler: Any, sql: str, params: Any) -> Any:
-        return (sql if compiler.query.subquery else f"to_jsonb({sql})::text"), params
+        return (sql if compiler.query.subquery else f"to_json({sql})::text"), params
 
     def from_db_value(self, value: Any, expression: Any, connection: Any) -> Any:
-        return to_row(self.columns, value)
+        return row_reader(self.columns)(value)
 
 
 class _Constant(models.Expression):
@@ -63,8 +63,11 @@ class _Constant(models.Expression):
     allowed_default = True
 
     def __init__(self, value: Any, sql_type: str | None) -> None:
-        super().__init__(field_for(sql_type))
+        super().__init__()
         self.value, self.sql_type = value, sql_type
+
+    def _resolve_output_field(self) -> Any:
+        return field_for(self.sql_type)
 
     def __repr__(self) -> str:
         return repr(self.value)

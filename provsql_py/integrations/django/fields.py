@@ -5,13 +5,17 @@ from typing import Any
 from django.contrib.postgres.fields import ArrayField
 from django.core.exceptions import FieldError, ValidationError
 from django.db import DEFAULT_DB_ALIAS, models, router
+from django.db.backends.postgresql.base import DatabaseWrapper
 from django.db.models import lookups
 from django.db.models.expressions import ExpressionList
 
 from provsql_py.integrations.django import forms
-from provsql_py.integrations.values import Event, Proposal, RandomVariable, Value, to_text
+from provsql_py.integrations.values import CLASSES, Event, Proposal, RandomVariable, Value, to_text
 
 PACKAGE = "provsql_py.integrations.django"
+
+# `bulk_create` sends an array for each column, which is twice as fast, only if it knows their types.
+DatabaseWrapper.data_types.update({f"{cls.__name__}Field": name for name, cls in CLASSES.items()})
 
 
 class ValueField(models.Field):
@@ -23,6 +27,9 @@ class ValueField(models.Field):
 
     def db_type(self, connection: Any) -> str:
         return self.value_class.sql_type
+
+    def get_internal_type(self) -> str:
+        return f"{self.value_class.__name__}Field"
 
     def deconstruct(self) -> Any:
         name, path, arguments, options = super().deconstruct()

@@ -1,7 +1,7 @@
 """`func`: every function and aggregate of the extension, with its result type."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import sqlalchemy as sa
@@ -18,7 +18,7 @@ from provsql_py.integrations.sqlalchemy.types import (
     RandomVariableType,
     ValueType,
 )
-from provsql_py.integrations.values import FLOAT, to_parameter, to_row
+from provsql_py.integrations.values import FLOAT, row_reader, to_parameter
 
 _TYPES: dict[str, TypeEngine[Any]] = {
     FLOAT: sa.Double(),
@@ -40,7 +40,7 @@ _SEEN_THROUGH = (
 
 
 class _Sent(UserDefinedType[Any]):
-    """A parameter that the codec has prepared, so that SQLAlchemy neither converts nor casts it."""
+    """A parameter that the codec has prepared, and the type to cast it to, if any."""
 
     cache_ok = True
 
@@ -49,6 +49,9 @@ class _Sent(UserDefinedType[Any]):
 
     def get_col_spec(self, **_: Any) -> str:
         return str(self.sql_type)
+
+    def bind_expression(self, bindvalue: Any) -> Any:
+        return sa.cast(bindvalue, self) if self.sql_type else bindvalue
 
     def literal_processor(self, dialect: sa.Dialect) -> Callable[[Any], str]:
         quote = sa.String().literal_processor(dialect)
@@ -70,10 +73,14 @@ class _Row(UserDefinedType[Any]):
         self.columns = columns
 
     def column_expression(self, column: Any) -> Expression:
-        return sa.type_coerce(sa.cast(sa.func.to_jsonb(column), sa.Text), self)
+        return sa.type_coerce(sa.cast(sa.func.to_json(column), sa.Text), self)
 
     def result_processor(self, dialect: sa.Dialect, coltype: object) -> Callable[[Any], Any]:
-        return partial(to_row, self.columns)
+        return row_reader(self.columns)
+
+
+# SQLAlchemy works out a type's part in a statement's cache key once for each instance.
+_sent_type, _row_type = cache(_Sent), cache(_Row)
 
 
 class Call(Function[Any]):
@@ -142,16 +149,12 @@ def _argument(value: Any, as_json: bool = False) -> Any:
     sent, sql_type = to_parameter(value, as_json=as_json)
     if sql_type is None and isinstance(sent, str) and not isinstance(value, str):
         return sa.literal_column(f"'{sent}'")  # an array of no type, which asyncpg cannot bind
-    bound = sa.bindparam(None, sent, _Sent(sql_type))
-    if sql_type is None:
-        return bound
-    cast = sa.cast(bound, _Sent(sql_type))
-    return sa.type_coerce(cast, _TYPES[sql_type]) if sql_type in TYPES else cast
+    return sa.bindparam(None, sent, _TYPES[sql_type] if sql_type in TYPES else _sent_type(sql_type))
 
 
 def _result(signature: Signature, arguments: list[Any]) -> TypeEngine[Any]:
     if signature.columns:
-        return _Row(signature.columns)
+        return _row_type(signature.columns)
     first = getattr(arguments[0], "type", None) if arguments else None
     result = signature.result(first.value_class.sql_type if isinstance(first, ValueType) else None)
     return _TYPES.get(result, NullType())
