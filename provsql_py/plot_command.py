@@ -25,7 +25,7 @@ def run(dsn: str, options: argparse.Namespace) -> None:
         hint = "Run: pip install 'provsql-py[plot]'"
         raise WrongState(f"plotting needs {error.name}", hint=hint) from None
     with (
-        psycopg.connect(dsn) as connection,
+        psycopg.connect(dsn, prepare_threshold=None) as connection,  # it may be a pooler
         connection.transaction(force_rollback=True),
         warnings.catch_warnings(record=True) as caught,
     ):

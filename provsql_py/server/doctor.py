@@ -26,7 +26,9 @@ FROM provsql.beta(1, 1) AS p
 def examine(dsn: str) -> Iterator[str]:
     """A line for each thing that is in order, up to the first that is not. Changes nothing."""
     try:
-        connection = psycopg.connect(dsn, autocommit=True, connect_timeout=10)
+        connection = psycopg.connect(
+            dsn, autocommit=True, connect_timeout=10, prepare_threshold=None
+        )
     except psycopg.Error as error:
         raise WrongState(
             "cannot connect to the server",
