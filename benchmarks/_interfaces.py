@@ -20,7 +20,7 @@ from provsql_py.integrations.catalog import signatures
 from provsql_py.integrations.django.expressions import expression_class, field_for
 from provsql_py.integrations.psycopg import register
 from provsql_py.integrations.sqlalchemy import func
-from provsql_py.server.postgres import embedded
+from provsql_py.server.postgres import embedded_programs
 
 _OPERATORS = {ast.Add: "rv_add", ast.Sub: "rv_sub", ast.Mult: "rv_mul", ast.Gt: "rv_cmp_gt"}
 _parse = cache(lambda call: ast.parse(call, mode="eval").body)
@@ -99,7 +99,7 @@ class Psql(_Sql):
     _END = "end of result:"
 
     def __init__(self, dsn):
-        command = [embedded().program("psql"), "-Xqt", "--csv", "--pset=null=NULL", dsn]
+        command = [embedded_programs().program("psql"), "-Xqt", "--csv", "--pset=null=NULL", dsn]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         self.process = subprocess.Popen(command, text=True, **pipes)
         super().__init__()

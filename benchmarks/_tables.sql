@@ -69,6 +69,7 @@ FROM (
 CREATE TABLE unset AS SELECT id, w, id / 10 AS batch, n, md5(label || n)::uuid AS coin FROM plain;
 CREATE TABLE reports AS TABLE unset;
 SELECT add_provenance('unset'), add_provenance('reports');
+CREATE TABLE batch AS SELECT array_agg(provsql) AS tokens, array_agg(w) AS chances FROM unset;
 SELECT count(set_prob(provsql, w / 100)) FROM reports;
 SELECT create_provenance_mapping('weights', 'reports', 'w');
 CREATE TABLE truths AS SELECT value > 0.5 AS value, provenance FROM weights;

@@ -89,6 +89,7 @@ CALLS = {
         discrete_log_evidence(handle, seen)""",
     ("uncertain rows", "unset"): """
         set_prob(provsql, w); set_prob(coin, w); create_gate(coin, 'input')""",
+    ("uncertain rows", "batch"): "set_probs(tokens, chances)",
     ("uncertain rows", "reports"): "get_prob(provsql); replace_input(provsql, w)",
     ("uncertain rows", "queries"): """
         add_provenance('plain'); remove_provenance('unset'); repair_key('plain', 'k'); rewrite(long)
@@ -109,10 +110,12 @@ ONLY_RAISES = "misplaced_condition"
 
 _FUNCTIONS = """SELECT DISTINCT proname FROM pg_proc
 WHERE pronamespace = 'provsql'::regnamespace AND proname !~ '^_'"""
+# An operator on bytea serves one of the extension's own indexes.
 _OPERATORS = """SELECT oprname, proname, (SELECT typname FROM pg_type WHERE oid = oprleft),
                        (SELECT typname FROM pg_type WHERE oid = oprright)
 FROM pg_operator o JOIN pg_proc p ON p.oid = oprcode
-WHERE oprnamespace = 'provsql'::regnamespace AND proname <> %s ORDER BY o.oid"""
+WHERE oprnamespace = 'provsql'::regnamespace AND proname <> %s AND oprright <> 'bytea'::regtype
+ORDER BY o.oid"""
 # The column of `items` that is an operand of each type, on the left and on the right.
 _LEFT = {"random_variable": "x", "event": "e", "float8": "w", "uuid": "token", None: ""}
 _RIGHT = {"random_variable": "y", "event": "f", "float8": "w"}
