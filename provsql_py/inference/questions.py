@@ -22,7 +22,7 @@ CACHE_BYTES = 256 * 2**20
 _LEAST_BYTES = CACHE_BYTES // 128
 _CHEAP_BYTES = 2**17
 _UNFORCED = ("auto", "exact")
-_SIMULATION = 1  # the purpose of the generator that runs a question's own leaves
+SIMULATION = 1  # the purpose of the generator that runs a question's own leaves
 
 _posteriors: LRUCache[tuple[Gate, Settings, object], tuple[Posterior, int]] = LRUCache(
     CACHE_BYTES, getsizeof=lambda entry: entry[1]
@@ -134,7 +134,7 @@ class Question:
         other. With one, exactly that many equally weighted draws, whatever the settings forbid.
         """
         request = self.posterior.request
-        rng = rng or request.rng(_SIMULATION)
+        rng = rng or request.rng(SIMULATION)
         simulation = Simulation(self.gates if roots is None else roots, self.drawn)
         if count is not None:
             values, valid = self._run(simulation, self._fresh(count, rng), rng)
@@ -163,7 +163,7 @@ class Question:
             raise routes.sampling_forbidden(request, reason)
         if len(self.sampled) == 1 and not (draws := self.sampled[0].points()).quadrature:
             return draws
-        return self._fresh(self.settings.rv_mc_samples, rng or request.rng(_SIMULATION))
+        return self._fresh(self.settings.rv_mc_samples, rng or request.rng(SIMULATION))
 
     def _fresh(self, count: int, rng: "np.random.Generator") -> Draws:
         parts = [solution.draw(count, rng).values for solution in self.sampled]
