@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from provsql_py.circuit import gates, laws
 from provsql_py.circuit.gates import Gate, make
 from provsql_py.circuit.operations import MIRRORED, ORDERINGS
+from provsql_py.model.contests import contest
 from provsql_py.model.factors import Usage
 from provsql_py.model.maps import Step, direction, find_map, invert
 from provsql_py.model.sums import Recoveries
+from provsql_py.runtime import polling
 
 
 def censor(
@@ -21,7 +23,13 @@ def censor(
                 if side.flags & gates.RANDOM and side.rows == event.rows:
                     compared.setdefault(side, []).append(event)
     terms, used = [], set[Gate]()
-    for subject, comparisons in compared.items():
+    for event in polling(events):
+        is_fresh = event.op in ORDERINGS and all(compared.get(x) == [event] for x in event.args)
+        if is_fresh and (decided := contest(event, usage)):
+            used.add(event)
+            terms.append((decided[0], event))
+            recoveries += decided[1]
+    for subject, comparisons in polling(compared.items()):
         if not used.isdisjoint(comparisons):
             continue
         mapped = find_map(subject, subject.rows, usage, len(comparisons))

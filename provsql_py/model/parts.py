@@ -8,7 +8,7 @@ import numpy as np
 
 from provsql_py.circuit import gates
 from provsql_py.circuit.gates import Gate
-from provsql_py.circuit.walking import is_random, leaves, walk
+from provsql_py.circuit.walking import is_random, leaves, rewrite, take, walk
 from provsql_py.model.likelihood import Term
 from provsql_py.model.variables import Index, distinct, group_by, sharing_pairs
 
@@ -72,6 +72,18 @@ def _plainly_connected(model: Model) -> bool:
     return all(term.log in shared for term in model.terms) and len(split_terms(model.terms)) == 1
 
 
+def _cut(term: Term, rows: np.ndarray) -> Term:
+    """Some rows of a term, in which a column that names one variable throughout is that variable."""
+
+    def as_scalar(old: Gate, new: Gate) -> Gate:
+        ids = old.identity
+        is_one = old.op == "rv" and ids.low == ids.high and len(ids.patterns) == 1
+        return take([new], 0)[0] if is_one else new
+
+    part = term.take(rows)
+    return part._replace(log=rewrite([part.log], as_scalar, lambda gate: gate.rows)[0])
+
+
 def split_rows(model: Model) -> list[Model]:
     """The independent parts of a model, where the rows of one term may fall in different ones."""
     index = model.index
@@ -100,5 +112,5 @@ def split_rows(model: Model) -> list[Model]:
     groups: dict[int, list[Term]] = {}
     for term in model.terms:
         for part, rows in (by_part := group_by(labels[anchors[term.log]])):
-            groups.setdefault(part, []).append(term if len(by_part) == 1 else term.take(rows))
+            groups.setdefault(part, []).append(term if len(by_part) == 1 else _cut(term, rows))
     return [Model(group) for group in groups.values()]

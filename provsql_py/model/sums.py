@@ -9,7 +9,7 @@ from provsql_py import families
 from provsql_py.circuit import gates, laws
 from provsql_py.circuit.gates import UNIT, Gate, make
 from provsql_py.circuit.identity import Ids
-from provsql_py.circuit.walking import walk
+from provsql_py.circuit.walking import take, walk
 from provsql_py.lowering.ranges import ranges
 from provsql_py.model.factors import Usage
 
@@ -18,10 +18,11 @@ if TYPE_CHECKING:
 
 Recoveries = list[tuple[Gate, Gate]]  # leaves that are integrated out, each with its new law
 MOST_SPLITS = 256
+_MOST_TERMS = 1000  # of an aggregate, each of which takes gates of its own
 _TINY = gates.value(1e-300)
 
 
-def _leaf(name: str, term: Gate, *parameters: Gate) -> Gate:
+def new_leaf(name: str, term: Gate, *parameters: Gate) -> Gate:
     """A new variable for each row of a term. In a mixture, the term itself may stand beside it."""
     ids = term.identity
     if isinstance(ids, Ids):
@@ -35,12 +36,12 @@ def _chance(own: Gate, others: Gate) -> Gate:
 
 # By the family of the total: a term's law given a total, its own size and the others' size.
 _SHARES: dict[str, Callable[[Gate, Gate, Gate, Gate], Gate]] = {
-    "poisson": lambda term, total, a, b: _leaf("binomial", term, total, _chance(a, b)),
-    "binomial": lambda term, total, a, b: _leaf(
+    "poisson": lambda term, total, a, b: new_leaf("binomial", term, total, _chance(a, b)),
+    "binomial": lambda term, total, a, b: new_leaf(
         "hypergeometric", term, make("add", a, b), a, total
     ),
-    "negative_binomial": lambda term, total, a, b: _leaf("beta_binomial", term, total, a, b),
-    "gamma": lambda term, total, a, b: make("mul", total, _leaf("beta", term, a, b)),
+    "negative_binomial": lambda term, total, a, b: new_leaf("beta_binomial", term, total, a, b),
+    "gamma": lambda term, total, a, b: make("mul", total, new_leaf("beta", term, a, b)),
 }
 _OF_SIZE_ONE = {"bernoulli": "binomial", "exponential": "gamma"}
 
@@ -72,10 +73,21 @@ class Pool(NamedTuple):
 
 
 def _terms(gate: Gate, rows: int, usage: Usage) -> list[Gate]:
-    """The terms of a sum of fresh leaves, however it is bracketed. None for any other gate."""
+    """The terms of a sum of fresh leaves, bracketed or aggregated. None for any other gate."""
     found = walk([gate], children=lambda each: each.args if each.op == "add" else ())[:-1]
-    is_plain = all(each.op in ("rv", "add") and usage.is_private(each, rows) for each in found)
-    return [each for each in found if each.op == "rv"] if is_plain else []
+    terms = []
+    for each in found if gate.op == "add" else [gate]:
+        if each.op == "plate" and each.data.op == "add" and each.data.rows <= _MOST_TERMS:
+            (column,) = each.args
+            is_fresh = usage.is_private(each, 0) and usage.is_private(column, column.rows)
+            if rows or not is_fresh or column.op != "rv" or not _pool([column]):
+                return []
+            terms += [take([column], row)[0] for row in range(column.rows)]
+        elif not usage.is_private(each, rows):
+            return []
+        elif each.op != "add":
+            terms.append(each)
+    return terms if all(term.op == "rv" for term in terms) else []
 
 
 def _pool(terms: Sequence[Gate]) -> Pool | None:
@@ -124,7 +136,7 @@ def convolve(gate: Gate, datum: Gate, rows: int, usage: Usage) -> tuple[Gate, Re
     ]
     log = make("log_add_exp", *ways) if len(ways) > 1 else ways[0]
     chances = (make("exp", make("sub", way, log)) for way in ways)
-    share = _leaf("categorical", first, make("vector", *chances), make("vector", *counts))
+    share = new_leaf("categorical", first, make("vector", *chances), make("vector", *counts))
     return log, [(first, share), (second, make("sub", datum, share))]
 
 
@@ -146,5 +158,5 @@ def thin(observation: Gate, usage: Usage) -> tuple[Gate, Recoveries] | None:
     low, high = ranges([chance])[chance]
     if not 0 <= low <= high <= 1:
         return None
-    missed = _leaf("poisson", trials, make("mul", rate, make("sub", UNIT, chance)))
+    missed = new_leaf("poisson", trials, make("mul", rate, make("sub", UNIT, chance)))
     return log, [(trials, make("add", datum, missed))]

@@ -1,4 +1,4 @@
-"""Observing sums of fresh leaves, and leaves whose spread can be zero."""
+"""Sums and comparisons of fresh leaves, and leaves whose spread can be zero."""
 
 import math
 
@@ -78,6 +78,45 @@ def test_a_sum_that_is_censored_or_mixed(db):
         """SELECT expected(x, x + y > 3), expected(x, observe(mixture(0.5, 0, x + y), 0))
            FROM poisson(2) x, poisson(3) y"""
     ) == pytest.approx((0.4 * tail @ counts / tail.sum(), 2 * other))
+
+
+def test_totals_of_groups_of_rows(db):
+    rate = "gamma(2, 1, 'rate')"
+    ev = f"""(SELECT and_agg(total) FROM (
+                SELECT observe(sum(poisson({rate} * j, 'x[' || 10 * i + j || ']')), i) AS total
+                FROM generate_series(1, 40) i, generate_series(1, 4) j GROUP BY i) t)"""
+    assert db.row(
+        f"SELECT expected({rate}, ev), expected(variable(ev, 'x[203]'), ev) FROM {ev} t(ev)"
+    ) == pytest.approx((822 / 401, 20 * 0.3))
+
+
+def test_a_contest_of_two_normals(db):
+    """The margin x − y is normal(−1, 5), and x takes 9/25 of its variance."""
+    margin = stats.truncnorm(0.2, np.inf, -1, 5)
+    x, y = "normal(1, 3, 'x' || i)", "2 + 2 * normal(0, 2, 'y' || i)"
+    assert db.row(
+        f"""SELECT log_evidence(ev), expected({x}, ev), variance({x}, ev), expected({y}, ev)
+            FROM {rows(f"{y} < {x}", 300)} t(ev), (SELECT 7) one(i)"""
+    ) == pytest.approx(
+        (
+            300 * stats.norm.logsf(0.2),
+            1 + 0.36 * (margin.mean() + 1),
+            0.36**2 * margin.var() + 9 * 0.64,
+            2 - 0.64 * (margin.mean() + 1),
+        )
+    )
+
+
+def test_contests_of_two_exponentials(db):
+    """a's share of the total rate is beta(2, 3), and each race is a coin with that chance."""
+    a, b = "gamma(2, 1, 'a')", "gamma(3, 1, 'b')"
+    first, second = f"exponential({a})", f"exponential({b})"
+    ev = rows(f"CASE WHEN i % 4 = 0 THEN {first} < {second} ELSE {first} > {second} END", 200)
+    assert db.one(f"SELECT expected({a}, {ev})") == pytest.approx(5 * 52 / 205, rel=1e-6)
+    ev = rows("exponential(2, 'x' || i) > exponential(3, 'y' || i)", 50)
+    assert db.row(
+        f"SELECT expected(variable(ev, 'x4'), ev), expected(variable(ev, 'y4'), ev) FROM {ev} t(ev)"
+    ) == pytest.approx((0.2 + 0.5, 0.2))
 
 
 def test_a_term_that_is_used_elsewhere_is_not_pooled(db):

@@ -20,7 +20,6 @@ from provsql_py.errors import Declined
 from provsql_py.families import Family, special
 from provsql_py.families._arrays import everywhere
 from provsql_py.inference.solution import Array
-from provsql_py.lowering import densities
 from provsql_py.lowering.joint import Joint, flatten
 from provsql_py.model.parts import Model
 from provsql_py.reduction.reduced import Reduced
@@ -208,7 +207,7 @@ class Direct(Target):
         if any(map(is_random, data)) or not all(everywhere(end == end) for end in ends):
             raise Declined("the support depends on a variable")
         if gate.op == "log_interval":
-            self._steps.append((gate, partial(_log_interval, family), gate.args))
+            self._add_interval(gate, *known[:2], *ends)
             return False
         if not family.in_support(known[0], *parameters).all():
             raise Declined("a datum is outside the support")
@@ -216,8 +215,19 @@ class Direct(Target):
         if link and everywhere(family.valid(*parameters[:-1], 0.5)):
             self._steps.append((gate, link(*known[:-1]), random[0].args))
             return True
-        self._steps.append((gate, partial(_log_density, family), gate.args))
+        self._steps.append((gate, partial(_where_valid, family, family.formula), gate.args))
         return False
+
+    def _add_interval(self, gate: Gate, low: Any, high: Any, least: Any, greatest: Any) -> None:
+        """One tail of a continuous law has a formula, and any other interval the family's method."""
+        family, step = gate.data, (gate.data.log_interval, gate.args)
+        for cut, end, missing, tail in (
+            (low, gate.args[0], high >= greatest, family.formula_log_sf),
+            (high, gate.args[1], low <= least, family.formula_log_cdf),
+        ):
+            if not family.discrete and everywhere(missing & (least < cut) & (cut < greatest)):
+                step = partial(_where_valid, family, tail), (end, *gate.args[2:])
+        self._steps.append((gate, *step))
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         block = _NUMBERS_PER_BLOCK // self._rows
@@ -264,11 +274,6 @@ class Direct(Target):
         return self.drawn.index(found[0])
 
 
-def _log_density(family: Family, datum: Any, *parameters: Any) -> Any:
-    logs, valid = family.formula(datum, *parameters), family.valid(*parameters)
+def _where_valid(family: Family, formula: Callable[..., Any], x: Any, *parameters: Any) -> Any:
+    logs, valid = formula(x, *parameters), family.valid(*parameters)
     return logs if valid.all() else np.where(valid, logs, -inf)
-
-
-def _log_interval(family: Family, low: Any, high: Any, *parameters: Any) -> Any:
-    logs, possible = densities.log_interval(family, low, high, parameters)
-    return np.where(possible, logs, -inf)
