@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 
 from provsql_py import families
-from provsql_py.circuit import gates, identity, laws
+from provsql_py.circuit import gates, identity, laws, storage
 from provsql_py.circuit.columns import number_text
 from provsql_py.circuit.gates import Gate
-from provsql_py.circuit.operations import EVENT, NUMBER
+from provsql_py.circuit.operations import EVENT, NUMBER, VECTOR
 from provsql_py.circuit.reading import is_number
 from provsql_py.circuit.storage import is_token
-from provsql_py.circuit.writing import combine, compact, write
+from provsql_py.circuit.writing import combine, compact, stow, write
 from provsql_py.errors import InvalidArgument, Unsupported
 from provsql_py.pg import arguments, constructors, events
 from provsql_py.pg.values import dump, load
 
 _SUM_TOLERANCE = 1e-9
+_ARRAY_BYTES = 2**19
 Array = Sequence[float]
 
 
@@ -69,23 +70,34 @@ def _categorical(tag: str, probs: Array, outcomes: Array) -> str:
 def _categorical_of_variables(tag: str, probs: Sequence[str], outcomes: Array) -> str:
     arguments.same_length(probs=probs, outcomes=outcomes)
     arguments.entries(probs, "probs")
-    literals = [arguments.literal(text, "probs") for text in probs]
-    if None not in literals:
-        return _categorical(tag, literals, outcomes)  # type: ignore[arg-type]
-    if any(number is not None and not 0 <= number <= 1 for number in literals):
-        raise InvalidArgument("every entry of probs must be between 0 and 1")
     arguments.entries(outcomes, "outcomes")
-    whole = probs[0].removeprefix("element(").removesuffix(",1)")
-    is_whole = len(probs) == whole.count(",") + 1 and all(
-        text == f"element({whole},{k})" for k, text in enumerate(probs, 1)
-    )
-    shares = whole if is_whole else f"vector({','.join(probs)})"
+    shares = _shares(tuple(probs))
+    if isinstance(shares, list):
+        return _categorical(tag, shares, outcomes)
     return combine(f"categorical({shares},{_vector_text(tuple(outcomes))}){tag}", *probs)
 
 
 @lru_cache(maxsize=1)
+def _shares(probs: tuple[str, ...]) -> str | list[float]:
+    """The text of a vector, which is short for the whole of a Dirichlet; or else its numbers."""
+    literals = [arguments.literal(text, "probs") for text in probs]
+    numbers = [number for number in literals if number is not None]
+    if len(numbers) == len(probs):
+        return numbers
+    if not all(0 <= number <= 1 for number in numbers):
+        raise InvalidArgument("every entry of probs must be between 0 and 1")
+    whole = probs[0].removeprefix("element(").removesuffix(",1)")
+    if all(text == f"element({whole},{k})" for k, text in enumerate(probs, 1)):
+        size = len(load(whole, "probs", VECTOR).args) if is_token(whole) else whole.count(",") + 1
+        if size == len(probs):
+            return whole
+    return f"vector({','.join(probs)})"
+
+
+@lru_cache(maxsize=1)
 def _vector_text(outcomes: tuple[float, ...]) -> str:
-    return f"vector({','.join(arguments.finite(outcome, 'outcomes') for outcome in outcomes)})"
+    with storage.self_contained():  # a token would outlive a rollback here
+        return write(gates.vector(arguments.numbers(outcomes, "outcomes")))
 
 
 def _categorical_from_log_pmf(tag: str, outcomes: Array, log_pmf: Array) -> str:
@@ -208,7 +220,9 @@ def dirichlet(alpha: Array | None, *name: str | None) -> list[str] | None:
     concentrations = arguments.numbers(alpha, "alpha")
     if concentrations.min() <= 0:
         raise InvalidArgument("every entry of alpha must be positive")
-    whole = compact(f"dirichlet({','.join(map(number_text, concentrations.tolist()))}){tag}")
+    whole = f"dirichlet({','.join(map(number_text, concentrations.tolist()))}){tag}"
+    if len(whole) * len(alpha) > _ARRAY_BYTES:  # each entry spells the whole
+        whole = stow(whole)
     return [f"element({whole},{k})" for k in range(1, len(alpha) + 1)]
 
 

@@ -5,6 +5,7 @@ from provsql_py.circuit.operations import NUMBER
 from provsql_py.circuit.writing import INLINE_BYTES, write
 from provsql_py.errors import ReadOnly
 from provsql_py.pg import store
+from provsql_py.pg.arguments import decoded
 from provsql_py.pg.values import has_token, load
 
 
@@ -26,17 +27,18 @@ def to_token(text: str) -> str:
 
 def to_variable(token: str) -> str:
     """The random variable that a token names."""
-    load(token, "token", NUMBER)
-    return to_event(token)
+    return _value(token, NUMBER)
 
 
 def to_event(token: str) -> str:
-    """The value that a token names, of either type: readouts get both through this cast.
+    """The value that a token names, of either type: readouts get both through this cast."""
+    return f"input()#{token}" if store.is_input(token) else _value(token, None)
 
-    A small one comes back as it went in, so that it reads well and its rows fold.
-    """
-    if store.is_input(token):
-        return f"input()#{token}"
-    load(token, "token")
-    body = store.get(token)[1]
-    return token if len(body) > INLINE_BYTES or has_token(body.decode()) else body.decode()
+
+def _value(token: str, kind: str | None) -> str:
+    """A small value comes back as it went in, so that it reads well and its rows fold."""
+    stored_as, body = store.get(token)
+    is_small = stored_as == storage.CIRCUIT and len(body) <= INLINE_BYTES
+    text = decoded(body) if is_small and not has_token(decoded(body)) else token
+    load(text, "token", kind)
+    return text
