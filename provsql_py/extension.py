@@ -18,7 +18,7 @@ An argument of the pseudo-type `target` takes a random variable, an event or unt
 
 An update from an earlier version is `sql/updates/<version>.sql`. At its line `@restated@` goes the
 install script, with functions and aggregates replaced, and without what is made only once: types,
-tables, casts, operators and `DO $once$` blocks. The file itself changes those.
+tables, casts, operators, triggers and `DO $once$` blocks. The file itself changes those.
 """
 
 import re
@@ -39,7 +39,7 @@ _DECLARATION = re.compile(
 )
 _ARGUMENT = re.compile(r"(VARIADIC )?(\S+) (.+?)( DEFAULT .+)?")
 _MADE_ONCE = re.compile(
-    r"^(CREATE (CAST|DOMAIN|INDEX|OPERATOR|TABLE|TYPE)|ALTER TABLE|INSERT INTO) .*?;( +--[^\n]*)?$"
+    r"^(CREATE (CAST|DOMAIN|EVENT|INDEX|OPERATOR|TABLE|TYPE)|ALTER TABLE|INSERT INTO) .*?;( +--[^\n]*)?$"
     r"|^DO \$once\$.*?\$once\$;",
     re.MULTILINE | re.DOTALL,
 )
