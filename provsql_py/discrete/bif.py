@@ -1,6 +1,5 @@
 """A Bayesian network in the Bayesian Interchange Format, as a model's JSON."""
 
-import json
 import math
 import sys
 from decimal import Decimal
@@ -27,33 +26,29 @@ def model_from_bif(text: str) -> str:
     blocks = list(parser.blocks())
     states = _states([block for block in blocks if isinstance(block, Variable)])
     tables = _tables([block for block in blocks if isinstance(block, Probability)], states)
-    factors = []
-    for name in states:
-        block = tables[name]
-        weights = _Table(block, states).weights()
-        factors.append(
-            json.dumps(
-                {
-                    "id": name,
-                    "scope": [*block.names[1:], name],
-                    "weights": weights.ravel().tolist(),
-                },
-                ensure_ascii=False,
-            )
-        )
-    head = {
-        "schemaVersion": document.SCHEMA_VERSION,
-        "id": document.label(parser.network, "BIF network name"),
-        "variables": [{"id": name, "states": list(labels)} for name, labels in states.items()],
-    }
-    return f'{json.dumps(head, ensure_ascii=False)[:-1]}, "factors": [{", ".join(factors)}]}}'
+    factors = [
+        {
+            "id": name,
+            "scope": [*tables[name].names[1:], name],
+            "weights": _Table(tables[name], states).weights().ravel(),
+        }
+        for name in states
+    ]
+    return document.write(
+        {
+            "schemaVersion": document.SCHEMA_VERSION,
+            "id": document.label(parser.network, "BIF network name"),
+            "variables": [{"id": name, "states": list(labels)} for name, labels in states.items()],
+            "factors": factors,
+        }
+    )
 
 
 def _states(variables: list[Variable]) -> States:
     if not variables:
         raise invalid("BIF", "the text declares no variable")
     states: States = {}
-    for place, name, labels in variables:
+    for place, name, labels in runtime.polling(variables):
         if document.label(name, f"{place}: a name") in states:
             raise invalid(place, f"duplicate variable {shown(name)}")
         states[name] = {}
@@ -66,7 +61,7 @@ def _tables(blocks: list[Probability], states: States) -> dict[str, Probability]
     """Each variable's block, once the blocks are known to form a network of a bearable size."""
     tables: dict[str, Probability] = {}
     total = 0
-    for block in blocks:
+    for block in runtime.polling(blocks):
         for name in block.names:
             if name not in states:
                 raise invalid(block.place, f"unknown variable {shown(name)}")
@@ -79,8 +74,11 @@ def _tables(blocks: list[Probability], states: States) -> dict[str, Probability]
     for name in states:
         if name not in tables:
             raise invalid("BIF", f"{shown(name)} has no probability block")
+    sorter = TopologicalSorter[str]()
+    for block in runtime.polling(blocks):
+        sorter.add(*block.names)
     try:
-        TopologicalSorter({name: block.names[1:] for name, block in tables.items()}).prepare()
+        sorter.prepare()
     except CycleError as error:
         cycle = error.args[1]
         path = " -> ".join(map(shown, cycle[:20]))

@@ -96,7 +96,7 @@ class Builder:
         """The product over the rows of a table, as a factor for each distinct list of variables."""
         if not varies_by_row(scope):
             lists = [[axis.variables.item() for axis in scope]]
-            totals = logs.sum(axis=-1, keepdims=True)
+            totals = logs.sum(axis=-1, keepdims=True) if logs.shape[-1] > 1 else logs
         else:
             by_row = np.stack(np.broadcast_arrays(*(axis.variables for axis in scope)), axis=1)
             order = np.lexsort(by_row.T)
@@ -114,8 +114,8 @@ class Builder:
     def fitted(self, variables: list[int], logs: NDArray[Any]) -> tuple[list[int], Array]:
         """Drop the padding of each axis, and keep the diagonal where a variable stands twice."""
         runtime.poll()
-        logs = logs[tuple(slice(len(self.supports[variable])) for variable in variables)]
+        logs = logs[tuple([slice(len(self.supports[variable])) for variable in variables])]
+        if len(set(variables)) == len(variables):
+            return variables, logs
         distinct = list(dict.fromkeys(variables))
-        if len(distinct) < len(variables):
-            logs = np.einsum(logs, list(map(distinct.index, variables)), range(len(distinct)))
-        return distinct, logs
+        return distinct, np.einsum(logs, list(map(distinct.index, variables)), range(len(distinct)))

@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 
 from provsql_py import runtime
@@ -58,6 +59,11 @@ def parse(text: str, place: str) -> Any:
         return _DECODER.decode(text)
     except RecursionError:
         raise invalid(place, "is nested too deeply") from None
+
+
+def write(value: Any) -> str:
+    """The JSON text of a value."""
+    return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY).decode()
 
 
 def label(value: Any, place: str) -> str:

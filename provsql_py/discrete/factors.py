@@ -31,12 +31,13 @@ class Factors:
         self.cardinalities = tuple(map(int, cardinalities))
         if min(self.cardinalities, default=1) < 1:
             raise InvalidArgument("every variable of a factor graph needs a state")
-        self.scopes = tuple(tuple(map(int, scope)) for scope, _ in factors)
+        self.scopes = tuple(tuple(map(int, scope)) for scope, _ in runtime.polling(factors))
         tables = [
             self._checked(scope, table)
             for scope, (_, table) in zip(self.scopes, factors, strict=True)
         ]
         tables.append(np.zeros(1))
+        runtime.poll()
         sizes = np.array([len(table) for table in tables])
         self.starts = np.cumsum(sizes) - sizes
         self.log_weights = np.concatenate(tables)
@@ -44,6 +45,7 @@ class Factors:
         if not (peaks < np.inf).all():
             raise InvalidArgument("a factor has a weight that is infinite or not a number")
         peaks[peaks == -np.inf] = 0.0
+        runtime.poll()
         self.log_scale = math.fsum(peaks)
         self.log_weights -= np.repeat(peaks, sizes)
         self.weights = np.exp(self.log_weights)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from itertools import count
+from itertools import chain, count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,7 +54,7 @@ class GateTable(NamedTuple):
     @property
     def rows(self) -> int:
         """For how many rows the values or the variables differ."""
-        return max([self.values.shape[len(self.scope)], *(len(a.variables) for a in self.scope)])
+        return max([self.values.shape[len(self.scope)], *[len(a.variables) for a in self.scope]])
 
     def over(self, scope: Scope) -> NDArray[Any]:
         """The values, ready to broadcast over a wider scope."""
@@ -71,7 +71,8 @@ class GateTable(NamedTuple):
 
 def union(tables: Iterable[GateTable]) -> Scope:
     """The scope of a gate that takes these."""
-    return ordered(axis for table in tables for axis in table.scope)
+    scopes = [table.scope for table in tables if table.scope]
+    return scopes[0] if len(scopes) == 1 else ordered(chain.from_iterable(scopes))
 
 
 def ordered(axes: Iterable[Axis]) -> Scope:
@@ -86,7 +87,7 @@ def states(scope: Scope) -> int:
 
 def varies_by_row(scope: Scope) -> bool:
     """Whether different rows have different variables."""
-    return any(axis.per_row for axis in scope)
+    return True in [axis.per_row for axis in scope]
 
 
 def require_small(scope: Scope, tables: Sequence[GateTable], each: int = 1) -> None:

@@ -3,15 +3,16 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from cachetools import LRUCache
 
+from provsql_py import runtime
 from provsql_py.discrete import kernels
 from provsql_py.discrete.factors import Factor, Factors, Pruned
-from provsql_py.discrete.kernels import Floats, Integers
-from provsql_py.discrete.ordering import ENTRIES_PER_PLANNED_VARIABLE, MAX_ENTRIES
+from provsql_py.discrete.ordering_kernels import MAX_ENTRIES, Floats, Integers
 from provsql_py.discrete.plan import Plan, Scope, Task, TooWide, plan_for
 from provsql_py.discrete.propagation import Propagation
 from provsql_py.errors import ImpossibleEvidence, InvalidArgument, LimitExceeded
@@ -20,7 +21,9 @@ Evidence = Mapping[int, int] | None
 
 _NOTHING = np.empty(0, np.int64)
 _SMALL_WORK = 200_000
+_LARGE_MODEL = 1000
 _EXPECTED_USES = 20
+_ENTRIES_PER_PLANNED_VARIABLE = 50_000  # which take as long to visit as it takes to plan
 _REMEMBERED_VARIABLES = 2**16
 
 
@@ -84,8 +87,9 @@ class FactorGraph:
         distinct = list(dict.fromkeys(variables))
         beliefs = self.beliefs(distinct, evidence)
         _require_possible(beliefs.log_weight)
-        parts = np.split(beliefs.probabilities, np.cumsum(self._cardinalities[distinct]))
-        found = dict(zip(distinct, parts, strict=False))
+        bounds = runtime.polling(pairwise([0, *np.cumsum(self._cardinalities[distinct]).tolist()]))
+        parts = (beliefs.probabilities[start:end] for start, end in bounds)
+        found = dict(zip(distinct, parts, strict=True))
         return [found[variable] for variable in variables]
 
     def joint(self, variables: Sequence[int], evidence: Evidence = None) -> Floats:
@@ -130,6 +134,12 @@ class FactorGraph:
         return self._prepare(None, ()).run()
 
     @cached_property
+    def _is_one_piece(self) -> bool:
+        """Whether the total weight needs nearly all of a model that is too large to plan twice."""
+        count = len(self.cardinalities)
+        return count > _LARGE_MODEL and len(self._prune(None, ()).variables) > 0.9 * count
+
+    @cached_property
     def _general_plan(self) -> Plan | TooWide:
         factors = self._factors
         outputs = tuple((variable,) for variable in range(len(self.cardinalities)))
@@ -146,7 +156,9 @@ class FactorGraph:
         """A propagation that keeps the variables and, if `read`, has their marginals as outputs."""
         wanted = self._checked(variables)
         general = None
-        if (evidence or variables) and isinstance(plan := self._general_plan, Plan):
+        if (evidence or variables or self._is_one_piece) and isinstance(
+            plan := self._general_plan, Plan
+        ):
             general = Propagation(
                 self._factors,
                 self._cardinalities,
@@ -156,12 +168,15 @@ class FactorGraph:
             )
             if general.work <= _SMALL_WORK:
                 return general
-        if general and not evidence and len(variables) == len(self.cardinalities):
-            return general
         pruned = self._prune(evidence, variables)
+        if not evidence and len(pruned.factors) == len(self._factors.scopes):
+            if general:
+                return general
+            if self._is_one_piece and isinstance(plan := self._general_plan, TooWide):
+                raise plan.error()
         # Planning again pays when its own cost is below the work that it can be expected to save.
         share_kept = len(pruned.variables) / max(len(self.cardinalities), 1)
-        planning = 4 * ENTRIES_PER_PLANNED_VARIABLE * len(pruned.variables) * share_kept**2
+        planning = _ENTRIES_PER_PLANNED_VARIABLE * len(pruned.variables) * share_kept**2
         if general and general.work <= planning:
             return general
         outputs = tuple((variable,) for variable in variables)

@@ -12,8 +12,7 @@ import numpy as np
 from numba import njit, uint64
 from numpy.typing import NDArray
 
-Integers = NDArray[np.int64]
-Floats = NDArray[np.float64]
+from provsql_py.discrete.ordering_kernels import Floats, Integers
 
 
 class Operation(IntEnum):

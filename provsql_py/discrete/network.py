@@ -1,10 +1,10 @@
 """A model with named variables and states, and the answers that the SQL functions give."""
 
-import json
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from provsql_py import runtime
 from provsql_py.discrete import document
 from provsql_py.discrete.graph import FactorGraph
 from provsql_py.errors import ImpossibleEvidence
@@ -68,7 +68,7 @@ class Network:
         marginals = []
         if log_evidence > -math.inf:
             probabilities = iter(beliefs.probabilities.tolist())
-            for variable in variables:
+            for variable in runtime.polling(variables):
                 states = list(self._names.states[variable])
                 marginals.append(
                     {
@@ -77,15 +77,14 @@ class Network:
                         "probabilities": [next(probabilities) for _ in states],
                     }
                 )
-        report = json.dumps(
+        report = document.write(
             {
                 **_outcome(log_evidence),
                 "assignmentsEvaluated": beliefs.entries,
                 "marginals": marginals,
-            },
-            ensure_ascii=False,
+            }
         )
-        queries = queries or json.dumps(self._ids, ensure_ascii=False)
+        queries = queries or document.write(self._ids)
         request = f'"model": {self.text}, "evidence": {evidence or "{}"}, "queries": {queries}'
         return f'{{"request": {{{request}}}, {report[1:]}'
 
@@ -99,11 +98,13 @@ class Network:
             chosen, log_probability = self._graph.most_probable(observed)
             states = zip(self._ids, self._names.states, chosen.tolist(), strict=True)
             report.update(
-                assignment={name: list(labels)[state] for name, labels, state in states},
+                assignment={
+                    name: list(labels)[state] for name, labels, state in runtime.polling(states)
+                },
                 probability=math.exp(log_probability),
                 logProbability=log_probability,
             )
-        return json.dumps(report, ensure_ascii=False)
+        return document.write(report)
 
     def _observed(self, evidence: str | None) -> dict[int, int]:
         return (

@@ -4,148 +4,122 @@ The greedy rules are those of Kjærulff, "Triangulation of graphs: algorithms gi
 state space" (1990). They do badly on grids and unrolled time series, where a sweep does well.
 """
 
-import heapq
 import math
-import random
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain, combinations
 from typing import NamedTuple
 
-from provsql_py import runtime
+import numpy as np
 
-MAX_ENTRIES = 2**27
+from provsql_py import runtime
+from provsql_py.discrete import ordering_kernels as kernels
+from provsql_py.discrete.ordering_kernels import MAX_DEGREE, MAX_ENTRIES, Floats, Integers
+
 # Visiting this many table entries takes as long as ordering one variable once.
-ENTRIES_PER_PLANNED_VARIABLE = 20_000
-_MAX_DEGREE = MAX_ENTRIES.bit_length()
+_ENTRIES_PER_VARIABLE = 10_000
 _RANDOM_ATTEMPTS = 40
 _PLAIN_ATTEMPTS = 5
 
-Neighbours = dict[int, set[int]]
-Rule = Callable[[int, Neighbours], float]
-
 
 class Order(NamedTuple):
-    """Variables as they are eliminated, each with its neighbours at that moment.
+    """An order is given up at its first clique past the limit, and `entries` is then that clique's.
 
-    An order is given up at its first clique past the limit, and `entries` is then a lower bound.
+    `listed` has each variable as it is eliminated, the number of its neighbours then, and those.
     """
 
     given_up: bool
     entries: int
-    eliminated: list[tuple[int, set[int]]]
+    listed: Integers
+    variables: Integers  # by the numbers that `listed` uses
+
+    def eliminated(self) -> Iterator[tuple[int, list[int]]]:
+        """Each variable with its neighbours."""
+        listed, variables, start = self.listed.tolist(), self.variables.tolist(), 0
+        while start < len(listed):
+            runtime.poll()
+            end = start + 2 + listed[start + 1]
+            yield variables[listed[start]], [variables[other] for other in listed[start + 2 : end]]
+            start = end
 
 
-def find_order(cardinalities: Sequence[int], scopes: Iterable[Sequence[int]], uses: int) -> Order:
+class _Rule(NamedTuple):
+    """How `kernels.eliminate` scores a variable."""
+
+    weights: Floats
+    scales: Floats
+    most_fill: float = math.inf
+
+
+def find_order(cardinalities: Sequence[int], scopes: Collection[Sequence[int]], uses: int) -> Order:
     """The best order found in about the time that `uses` propagations along it would take."""
-    neighbours: Neighbours = {}
-    for scope in scopes:
-        runtime.poll()
-        for variable in scope:
-            neighbours.setdefault(variable, set()).update(scope)
-    for variable, adjacent in neighbours.items():
-        adjacent.discard(variable)
-
-    best = _eliminate(cardinalities, neighbours, _fill)
-    attempt_cost = ENTRIES_PER_PLANNED_VARIABLE * len(neighbours)
-    for attempts, rule in enumerate(_other_rules(cardinalities, neighbours), start=1):
-        spent = attempt_cost * (1 if attempts < _PLAIN_ATTEMPTS else attempts)
+    variables = np.flatnonzero(np.bincount(flattened(scopes)))
+    if (widest := max(map(len, scopes), default=0)) > MAX_DEGREE:
+        return Order(True, 2**widest, variables[:0], variables)
+    numbers = np.empty(len(cardinalities), np.int64)
+    numbers[variables] = np.arange(len(variables))
+    ends = flattened(chain.from_iterable(combinations(scope, 2)) for scope in scopes)
+    pairs, sizes = numbers[ends].reshape(-1, 2), np.array(cardinalities, float)[variables]
+    rules = _rules(sizes, pairs)
+    best = _eliminate(sizes, pairs, next(rules), variables)
+    for attempts in range(1, _PLAIN_ATTEMPTS + _RANDOM_ATTEMPTS):
+        spent = _ENTRIES_PER_VARIABLE * len(sizes) * (1 if attempts < _PLAIN_ATTEMPTS else attempts)
         if attempts >= _PLAIN_ATTEMPTS if best.given_up else spent >= best.entries * uses:
             break
-        best = min(best, _eliminate(cardinalities, neighbours, rule), key=lambda order: order[:2])
+        best = min(best, _eliminate(sizes, pairs, next(rules), variables), key=lambda o: o[:2])
     return best
 
 
-def _fill(variable: int, neighbours: Neighbours) -> float:
-    """Twice the number of edges that eliminating the variable would add."""
-    adjacent = neighbours[variable]
-    return sum([len(adjacent - neighbours[other]) for other in adjacent]) - len(adjacent)
+def flattened(lists: Iterable[Iterable[int]]) -> Integers:
+    """Lists end to end."""
+    return np.fromiter(chain.from_iterable(runtime.polling(lists)), np.int64)
 
 
-def _other_rules(cardinalities: Sequence[int], original: Neighbours) -> Iterator[Rule]:
-    def weighted_fill(variable: int, neighbours: Neighbours) -> float:
-        adjacent = neighbours[variable]
-        return sum(
-            cardinalities[first] * cardinalities[second]
-            for first in adjacent
-            for second in adjacent - neighbours[first]
-            if first < second
-        )
-
-    def sweep(rank: Callable[[int], int]) -> Rule:
-        return lambda variable, neighbours: _fill(variable, neighbours) and 1 + rank(variable)
-
-    def perturbed(rule: Rule, seed: int) -> Rule:
-        generator = random.Random(seed)
-        noise = {variable: generator.uniform(1, 2) for variable in original}
-        return lambda variable, neighbours: rule(variable, neighbours) * noise[variable]
-
-    yield weighted_fill
-    far_ends_first = reversed(_breadth_first(original, original))
-    yield sweep(_breadth_first(original, far_ends_first).__getitem__)
-    yield sweep(lambda variable: variable)
-    yield lambda variable, neighbours: 0  # the smallest clique, by the tie-break
-    for seed in range(_RANDOM_ATTEMPTS):
-        yield perturbed(weighted_fill if seed % 2 else _fill, seed)
+def _rules(sizes: Floats, pairs: Integers) -> Iterator[_Rule]:
+    ones = np.ones(len(sizes))
+    yield _Rule(ones, ones)
+    yield _Rule(sizes, ones)
+    neighbours: list[list[int]] = [[] for _ in sizes]
+    for first, second in runtime.polling(zip(*pairs.T.tolist(), strict=True)):
+        neighbours[first].append(second)
+        neighbours[second].append(first)
+    far_ends_first = reversed(_breadth_first(neighbours, range(len(sizes))))
+    yield _Rule(ones, 1.0 + np.argsort(list(_breadth_first(neighbours, far_ends_first))), 1)
+    yield _Rule(ones, ones.cumsum(), 1)
+    yield _Rule(ones, ones, 0)  # the smallest clique, by the tie-break
+    generator = np.random.default_rng(0)
+    for attempt in range(_RANDOM_ATTEMPTS):
+        yield _Rule(sizes if attempt % 2 else ones, generator.uniform(1, 2, len(sizes)))
 
 
-def _breadth_first(neighbours: Neighbours, starts: Iterable[int]) -> dict[int, int]:
-    """Each variable's rank in a breadth-first walk of every component."""
-    ranks: dict[int, int] = {}
+def _breadth_first(neighbours: list[list[int]], starts: Iterable[int]) -> dict[int, None]:
+    """The variables in the order of a breadth-first walk of every component."""
+    met: dict[int, None] = {}
     for start in starts:
         queue = [start]
         for variable in queue:
-            if variable not in ranks:
+            if variable not in met:
                 runtime.poll()
-                ranks[variable] = len(ranks)
-                queue.extend(neighbours[variable])
-    return ranks
+                met[variable] = None
+                queue += neighbours[variable]
+    return met
 
 
-def _eliminate(cardinalities: Sequence[int], original: Neighbours, rule: Rule) -> Order:
-    """Repeatedly eliminate the variable that the rule scores lowest."""
-    neighbours = {variable: set(adjacent) for variable, adjacent in original.items()}
-
-    def clique_size(variable: int) -> int:
-        return cardinalities[variable] * math.prod([cardinalities[v] for v in neighbours[variable]])
-
-    def score(variable: int) -> tuple[float, int, int]:
+def _eliminate(sizes: Floats, pairs: Integers, rule: _Rule, variables: Integers) -> Order:
+    count = len(sizes)
+    most_edges = min(MAX_DEGREE * (count + MAX_DEGREE), count * count // 2)
+    scores, winners = np.full((count, 2), np.inf), np.tile(np.arange(count), 2)
+    listed, cursor = np.empty(2 * count + most_edges, np.int64), np.zeros(6, np.int64)
+    vertices, links = np.zeros((3, count), np.int64), np.empty((2 * most_edges + 1, 2), np.int64)
+    edges = np.zeros(1 << (most_edges * 5 // 4).bit_length(), np.int64)
+    state = vertices, links, edges, scores, winners, listed, cursor
+    while (outcome := kernels.eliminate(sizes, pairs, *rule, *state)) == kernels.PAUSED:
         runtime.poll()
-        degree = len(neighbours[variable])
-        if degree > _MAX_DEGREE or (size := clique_size(variable)) > MAX_ENTRIES:
-            return math.inf, degree, variable
-        return rule(variable, neighbours) if degree > 1 else 0, size, variable
-
-    scores = {variable: score(variable) for variable in neighbours}
-    heap = sorted(scores.values())
-    entries = 0
-    eliminated: list[tuple[int, set[int]]] = []
-    while neighbours:
-        entry = heapq.heappop(heap)
-        variable = entry[2]
-        if scores.get(variable) is not entry:
-            continue
-        size = clique_size(variable)
-        if size > MAX_ENTRIES:
-            return Order(True, entries + size, eliminated)
-        entries += size
-        del scores[variable]
-        eliminated.append((variable, neighbours[variable]))
-        for other in _remove(variable, neighbours):
-            scores[other] = score(other)
-            heapq.heappush(heap, scores[other])
-    return Order(False, entries, eliminated)
-
-
-def _remove(variable: int, neighbours: Neighbours) -> set[int]:
-    """Join the variable's neighbours to each other, and return those whose score may change."""
-    adjacent = neighbours.pop(variable)
-    affected = set(adjacent)
-    for first in adjacent:
-        around = neighbours[first]
-        for second in adjacent - around:
-            if first < second:
-                affected |= around & neighbours[second]
-        around |= adjacent
-        around.discard(first)
-        around.discard(variable)
-    affected.discard(variable)
-    return affected
+    if outcome == kernels.GIVEN_UP:
+        size = scores[winners[1], 1]
+        return Order(
+            True,
+            int(size if MAX_ENTRIES < size < np.inf else 2 * MAX_ENTRIES),
+            listed[:0],
+            variables,
+        )
+    return Order(False, int(cursor[kernels.ENTRIES]), listed[: cursor[kernels.LISTED]], variables)

@@ -8,15 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 from cachetools import LRUCache, cached
-from numpy.typing import NDArray
 
 from provsql_py import runtime
 from provsql_py.discrete.kernels import Operation
-from provsql_py.discrete.ordering import MAX_ENTRIES, find_order
+from provsql_py.discrete.ordering import find_order, flattened
+from provsql_py.discrete.ordering_kernels import MAX_ENTRIES, Integers
 from provsql_py.discrete.tree import ROOT, JunctionTree
 from provsql_py.errors import LimitExceeded
 
-Integers = NDArray[np.int64]
 Scope = tuple[int, ...]
 
 _CACHED_TABLES = 2**20
@@ -96,7 +95,7 @@ def _build(task: Task) -> Plan | TooWide:
 
     first_clique = len(scopes)
     sizes = [0] * first_clique
-    for clique in tree.cliques:
+    for clique in runtime.polling(tree.cliques):
         scopes += [clique.separator + clique.own, clique.separator]
         sizes += [clique.size, clique.size // math.prod([cardinalities[v] for v in clique.own])]
     if sum(sizes) > MAX_ENTRIES:
@@ -106,7 +105,7 @@ def _build(task: Task) -> Plan | TooWide:
     steps, upstream = _schedule(tree, hosts, first_output, first_clique)
     return Plan(
         np.cumsum([0, *map(len, scopes)]),
-        np.fromiter(chain.from_iterable(scopes), np.int64),
+        flattened(scopes),
         steps,
         upstream,
         first_output,
@@ -126,7 +125,7 @@ def _schedule(
     collect: list[int] = []
     distribute: list[int] = []
     read: list[int] = []
-    for table, host in hosts.items():
+    for table, host in runtime.polling(hosts.items()):
         if table < first_output:
             inputs[host].append(table)
         else:
@@ -144,4 +143,5 @@ def _schedule(
         for other in absorbed[1:]:
             collect += absorb, table, other
         collect += eliminate, table, table + 1, rescale, table + 1, table + 1
-    return np.array(collect + distribute + read).reshape(-1, 3), upstream
+    steps = [np.array(part, np.int64) for part in runtime.polling((collect, distribute, read))]
+    return np.concatenate(steps).reshape(-1, 3), upstream

@@ -5,7 +5,7 @@ import numpy as np
 from provsql_py import runtime
 from provsql_py.discrete import kernels
 from provsql_py.discrete.factors import Factors
-from provsql_py.discrete.kernels import Floats, Integers
+from provsql_py.discrete.ordering_kernels import Floats, Integers
 from provsql_py.discrete.plan import Plan
 
 

@@ -8,9 +8,10 @@ chains, and gates of many arguments, linear in size.
 import copy
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from cachetools import LRUCache, cached
 from numpy.typing import NDArray
 
 from provsql_py import runtime
@@ -35,6 +36,11 @@ from provsql_py.model.evaluation import compute
 from provsql_py.model.likelihood import Term
 from provsql_py.model.variables import Keys
 
+if TYPE_CHECKING:
+    from provsql_py.families.base import Family
+
+_ONLY_ROW = np.zeros(1, np.intp)
+_FEW_PARAMETERS = 256
 _FOLDED = (*REDUCTIONS, "times", "plus", "log_add_exp")
 _WIDE = 2048  # states past which a table first tries to shrink its arguments
 _MOST_TERM_ENTRIES = 2**28
@@ -192,43 +198,53 @@ class Translation:
     def _leaf(self, leaf: Gate, parameters: list[GateTable]) -> GateTable:
         """The values of a leaf's variables, defining those that are met for the first time."""
         keys = self._keys.of(leaf.identity)
-        first_rows = places = np.zeros(1, np.intp)
-        if leaf.rows:
-            keys, first_rows, places = np.unique(keys, return_index=True, return_inverse=True)
+        if not leaf.rows:
+            if (key := keys.item()) not in self._variables:
+                self._variables[key] = self._define(
+                    leaf, self._narrowed(parameters), _ONLY_ROW
+                ).item()
+            return self._table_of(self._variables[key])
+        keys, first_rows, places = np.unique(keys, return_index=True, return_inverse=True)
         if len(keys) > MAX_VARIABLES:
             raise Declined(f"there are more than {MAX_VARIABLES:,} discrete variables")
         variables = np.array([self._variables.get(key, -1) for key in keys.tolist()])
         if (new := variables < 0).any():
             variables[new] = self._define(leaf, self._narrowed(parameters), first_rows[new])
             self._variables.update(zip(keys.tolist(), variables.tolist(), strict=True))
+        if len(keys) == 1:
+            return self._table_of(variables.item())
         supports = [self.builder.supports[variable] for variable in variables.tolist()]
         size = max(map(len, supports))
         if all(support is supports[0] for support in supports):
             values = supports[0][:, None]
         else:
-            values = np.stack([np.resize(support, size) for support in supports], 1)[:, places]
+            kinds = {id(support): support for support in supports}
+            numbers = {kind: number for number, kind in enumerate(kinds)}
+            chosen = np.array([numbers[id(support)] for support in supports])[places]
+            values = np.stack([np.resize(kind, size) for kind in kinds.values()], 1)[:, chosen]
         if size == 1:
             return GateTable((), values[0])
-        axis = Axis(variables[places], size) if len(keys) > 1 else self._axis(variables.item())
-        return GateTable((axis,), values, private=True)
+        return GateTable((Axis(variables[places], size),), values, private=True)
+
+    def _table_of(self, variable: int) -> GateTable:
+        support = self.builder.supports[variable]
+        if len(support) == 1:
+            return GateTable((), support)
+        return GateTable((self._axis(variable),), support[:, None], private=True)
 
     def _define(
         self, leaf: Gate, parameters: list[GateTable], rows: NDArray[np.intp]
     ) -> NDArray[np.int64]:
-        """New variables for some rows of a leaf. Invalid parameters lead to a last state, NaN."""
+        """New variables for some rows of a leaf."""
         family, scope = leaf.data, union(parameters)
         require_small(scope, parameters)
         aligned = [GateTable(scope, table.over(scope)).at_rows(rows) for table in parameters]
-        valid = np.asarray(family.valid(*aligned))
-        support = _support(leaf, aligned, valid)
-        if (entries := states(scope) * len(rows) * len(support)) > MAX_TABLE:
-            raise TooLarge(entries)
-        own = len(scope)
-        logs = family.log_density(support[:, None], *(np.expand_dims(p, own) for p in aligned))
-        if suspect := not valid.all():
-            outside = np.where(np.expand_dims(valid, own), -np.inf, 0.0)
-            outside = np.broadcast_to(outside, (*logs.shape[:own], 1, logs.shape[-1]))
-            support, logs = np.append(support, np.nan), np.concatenate([logs, outside], own)
+        shape = len(scope), states(scope) * len(rows)
+        if sum([values.size for values in aligned]) <= _FEW_PARAMETERS:
+            spelled = tuple([(values.shape, values.astype(float).tobytes()) for values in aligned])
+            support, logs, suspect = _repeated_law(family, spelled, *shape)
+        else:
+            support, logs, suspect = _law(family, aligned, *shape)
         parents = [Axis(a.variables[rows], a.size) if a.per_row else a for a in scope]
         variables = self.builder.define(parents, support, logs, len(rows)).variables
         if suspect:
@@ -236,9 +252,36 @@ class Translation:
         return variables
 
 
-def _support(leaf: Gate, parameters: list[NDArray[Any]], valid: NDArray[np.bool_]) -> Array:
+def _law(
+    family: "Family", parameters: list[NDArray[Any]], own_axis: int, settings: int
+) -> tuple[Array, Array, bool]:
+    """A support, its log probabilities, and whether invalid parameters lead to a last state, NaN."""
+    valid = np.asarray(family.valid(*parameters))
+    support = _support(family, parameters, valid)
+    if (entries := settings * len(support)) > MAX_TABLE:
+        raise TooLarge(entries)
+    logs = family.log_density(support[:, None], *(np.expand_dims(p, own_axis) for p in parameters))
+    if valid.all():
+        return support, logs, False
+    outside = np.where(np.expand_dims(valid, own_axis), -np.inf, 0.0)
+    outside = np.broadcast_to(outside, (*logs.shape[:own_axis], 1, logs.shape[-1]))
+    return np.append(support, np.nan), np.concatenate([logs, outside], own_axis), True
+
+
+@cached(LRUCache(MAX_TABLE, getsizeof=lambda law: 4096 + law[1].size), key=lambda *parts: parts)
+def _repeated_law(
+    family: "Family",
+    spelled: tuple[tuple[tuple[int, ...], bytes], ...],
+    own_axis: int,
+    settings: int,
+) -> tuple[Array, Array, bool]:
+    """The steps of a chain mostly have the same law."""
+    parameters = [np.frombuffer(data).reshape(shape) for shape, data in spelled]
+    return _law(family, parameters, own_axis, settings)
+
+
+def _support(family: "Family", parameters: list[NDArray[Any]], valid: NDArray[np.bool_]) -> Array:
     """Every value that a leaf takes under some of these parameters."""
-    family = leaf.data
     for declared, values in zip(family.parameters, parameters, strict=True):
         if declared.name == "outcomes":
             return np.unique(values)

@@ -31,10 +31,11 @@ class JunctionTree:
 
     def __init__(self, cardinalities: Sequence[int], order: Order) -> None:
         self.cliques = [Clique([], [], frozenset(), 1)]
-        self._position = {variable: index for index, (variable, _) in enumerate(order.eliminated)}
+        eliminated = dict(order.eliminated())
+        self._position = {variable: index for index, variable in enumerate(eliminated)}
         self._owner: dict[int, int] = {}
         self._holders: dict[int, list[int]] = defaultdict(list)
-        for clique in reversed(self._merged_cliques(cardinalities, order)):
+        for clique in reversed(self._merged_cliques(cardinalities, eliminated)):
             clique.parent = self.host(clique.separator)
             for variable in clique.own:
                 self._owner[variable] = len(self.cliques)
@@ -55,11 +56,13 @@ class JunctionTree:
                 best = index
         return best
 
-    def _merged_cliques(self, cardinalities: Sequence[int], order: Order) -> list[Clique]:
+    def _merged_cliques(
+        self, cardinalities: Sequence[int], eliminated: dict[int, list[int]]
+    ) -> list[Clique]:
         """The cliques, children first, each merged into a child that holds all of it."""
         finished_at: dict[int, Clique] = {}
         waiting: dict[int, list[int]] = defaultdict(list)
-        for variable, adjacent in order.eliminated:
+        for variable, adjacent in eliminated.items():
             runtime.poll()
             separator = sorted(adjacent, key=self._position.__getitem__, reverse=True)
             rows = math.prod([cardinalities[other] for other in separator])
