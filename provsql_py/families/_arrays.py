@@ -12,6 +12,7 @@ Real = Any  # a float, an array of floats or, in a formula, a tracer
 Parameters = tuple[Real, ...]
 Law = tuple[str, Parameters]  # a family's name and its parameters
 
+FEW = 64  # entries, up to which a call to numpy costs more than its arithmetic
 LOG_2 = math.log(2)
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
@@ -59,13 +60,19 @@ def choose(condition: Real, chosen: Real, other: Real) -> Real:
     return chosen if condition else other
 
 
+def spread_to(shape: tuple[int, ...], value: Real) -> Real:
+    """`np.broadcast_to`, several times faster on short arrays."""
+    value = np.asarray(value)
+    return value if value.shape == shape else np.full(shape, value)
+
+
 def patch(values: Real, where: Real, function: Callable[..., Real], *arguments: Real) -> Real:
     """`np.where(where, function(*arguments), values)`, computing only the entries chosen."""
-    if not np.any(where):
+    if not np.count_nonzero(where):
         return values
-    values, where, *columns = np.broadcast_arrays(values, where, *arguments)
-    values = values.astype(float)
-    values[where] = function(*(column[where] for column in columns))
+    shape = np.broadcast(values, where, *arguments).shape
+    values, where = np.full(shape, values, float), spread_to(shape, where)
+    values[where] = function(*[spread_to(shape, column)[where] for column in arguments])
     return values[()]
 
 
@@ -119,6 +126,10 @@ class Level(NamedTuple):
 
     def flipped(self) -> "Level":
         return Level(self.upper, self.lower, self.log_upper, self.log_lower)
+
+    @property
+    def logs(self) -> tuple[Real, Real]:
+        return self.log_lower, self.log_upper
 
     @property
     def is_low(self) -> Real:

@@ -16,6 +16,7 @@ class ClosedForms:
     """Rules on literal parameters. Where two variables appear, they are independent."""
 
     name: str
+    scaling: tuple[int, ...] = ()  # each parameter's power of X's unit: 1, 0 or -1
 
     def canonical(self, *p: Real) -> Law:
         """The same law in the family that conjugate rules know it by."""
@@ -23,7 +24,10 @@ class ClosedForms:
 
     def affine(self, scale: float, shift: float, *p: Real) -> Law:
         """The law of scale · X + shift."""
-        raise self._no_closed_form("this affine map")
+        if not (self.scaling and scale > 0 and shift == 0):
+            raise self._no_closed_form("this affine map")
+        pairs = zip(p, self.scaling, strict=True)
+        return law(self.name, *(v / scale if power < 0 else v * scale**power for v, power in pairs))
 
     def add(self, p: Parameters, other: str, other_p: Parameters) -> Law:
         """The law of X + Y."""
@@ -68,10 +72,6 @@ class ClosedForms:
         if power == 1:
             return self.predictive(slot, prior, prior_p, *p)
         raise self._no_closed_form(f"this power of a {prior} parameter")
-
-    def truncated_moments(self, lo: Real, hi: Real, *p: Real) -> tuple[Real, Real]:
-        """The mean and variance given lo ≤ X ≤ hi, for numpy values."""
-        raise self._no_closed_form("truncated moments")
 
     def kl(self, p: Parameters, q: Parameters) -> float:
         """KL(p ‖ q) between two members, in nats."""

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from provsql_py.families._arrays import Level, Parameters, Real, special
+from provsql_py.families._arrays import Level, Parameters, Real, special, spread_to
 from provsql_py.runtime import poll
 
 if TYPE_CHECKING:
@@ -17,14 +17,14 @@ _NEWTON_STEPS = 12
 _SIGN_BIT = np.int64(-(2**63))
 
 
-def normal_quantile(level: Level) -> Real:
-    """The standard normal quantile."""
-    depth = special.ndtri_exp(np.minimum(level.log_lower, level.log_upper))
-    return np.where(level.is_low, depth, -depth)
+def score_of(tails: tuple[Real, Real]) -> Real:
+    """The standard normal quantile with these two log tails."""
+    depth = special.ndtri_exp(np.minimum(*tails))
+    return np.where(tails[0] <= tails[1], depth, -depth)
 
 
 def normal_guess(level: Level, mean: Real, variance: Real) -> Real:
-    return mean + np.sqrt(variance) * normal_quantile(level)
+    return mean + np.sqrt(variance) * score_of(level.logs)
 
 
 def invert(family: "Family", level: Level, p: Parameters, guess: Real) -> Real:
@@ -40,7 +40,7 @@ def invert(family: "Family", level: Level, p: Parameters, guess: Real) -> Real:
     pending = np.asarray(pending)
     lo, hi = family.support(*p)
     lo, hi, x, target, low = (
-        np.broadcast_to(value, pending.shape)[pending]
+        spread_to(pending.shape, value)[pending]
         for value in (family._before(lo), hi, guess, target, level.is_low)
     )
     p = family.select(pending, p)
@@ -50,14 +50,15 @@ def invert(family: "Family", level: Level, p: Parameters, guess: Real) -> Real:
         x = np.clip(np.rint(x), lo + 1, hi - 1)
     else:
         x = np.clip(x, np.nextafter(lo, hi), np.nextafter(hi, lo))
-    rounds = 0
+    rounds, middle = 0, _middle(lo, hi, family.discrete)
     while len(places):
         poll()
-        x = np.where((lo < x) & (x < hi), x, _middle(lo, hi, family.discrete))
+        x = np.where((lo < x) & (x < hi), x, middle)
         tail = np.where(low, *family.log_tails(x, *p))
         excess = np.where(low, tail - target, target - tail)
         lo, hi = np.where(excess >= 0, lo, x), np.where(excess >= 0, x, hi)
-        done, answer = _middle(lo, hi, family.discrete) <= lo, hi
+        middle = _middle(lo, hi, family.discrete)
+        done, answer = middle <= lo, hi
         if family.discrete:
             x = x + np.where(excess >= 0, -1, 1) * np.exp2(rounds)
         elif rounds < _NEWTON_STEPS:
@@ -68,22 +69,35 @@ def invert(family: "Family", level: Level, p: Parameters, guess: Real) -> Real:
             done, answer = done | settled, np.where(settled, x, hi)
         result.flat[places[done]] = answer[done]
         left = ~done
-        places, lo, hi, x, target, low = (v[left] for v in (places, lo, hi, x, target, low))
+        if not left.any():
+            break
+        state = places, lo, middle, hi, x, target, low
+        places, lo, middle, hi, x, target, low = (column[left] for column in state)
         p = family.select(left, p)
         rounds += 1
     return result
 
 
 def _middle(lo: np.ndarray, hi: np.ndarray, integer: bool) -> np.ndarray:
-    """The double, or integer, about halfway between two in rank; `lo` if none lies between."""
-    first, last = _ranks(lo.astype(float).view(np.int64)), _ranks(hi.astype(float).view(np.int64))
-    middle = _ranks((first >> 1) + (last >> 1) + (first & last & 1)).view(float)
+    """`halfway`, or an integer near that."""
     if not integer:
-        return middle
-    middle = np.maximum(np.floor(middle), lo + 1)
+        return halfway(lo, hi)
+    middle = np.maximum(np.floor(halfway(lo, hi)), lo + 1)
     return np.where(middle < hi, middle, lo)
 
 
-def _ranks(bits: np.ndarray) -> np.ndarray:
-    """Map the bits of doubles to integers in the same order, and back."""
+def halfway(low: Real, high: Real) -> Real:
+    """The double that leaves as many below it as above, between two; `low` for neighbours."""
+    first, second = rank_of(low), rank_of(high)
+    return double_at((first >> 1) + (second >> 1) + (first & second & 1))
+
+
+def rank_of(x: Real) -> Real:
+    """Integers in the order of the doubles, one apart for neighbours."""
+    bits = np.asarray(x, float).view(np.int64)
     return np.where(bits < 0, _SIGN_BIT - bits, bits)
+
+
+def double_at(rank: Real) -> Real:
+    """The inverse of `rank_of`."""
+    return np.where(rank < 0, _SIGN_BIT - rank, rank).view(float)

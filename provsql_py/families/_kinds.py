@@ -117,11 +117,6 @@ class Half(NonNegative):
     def tail_index(self, *p: Real) -> Real:
         return self.whole.tail_index(*_centred(p))
 
-    def affine(self, scale: float, shift: float, *p: Real) -> Law:
-        if scale > 0 and shift == 0:
-            return law(self.name, *p[:-1], scale * p[-1])
-        return super().affine(scale, shift, *p)
-
     def kl(self, p: Parameters, q: Parameters) -> float:
         return self.whole.kl(_centred(p), _centred(q))
 

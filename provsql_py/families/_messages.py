@@ -2,12 +2,11 @@
 
 Fields are floats, or arrays with an entry per group; all zeros is the likelihood of no data. Each
 is held as its peak and the fall from it, so that large data cancel nowhere. `posterior` gives
-the new parameters, and `update` also log ∫ likelihood × prior; `formula_log_predictive` is the latter in
-operations that can be traced.
+the new parameters, and `update` also log ∫ likelihood × prior.
 """
 
 import math
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,9 +39,6 @@ class NormalMessage(NamedTuple):
     offset: Real
     log_peak: Real
 
-    def log_likelihood(self, theta: Real) -> Real:
-        return self.log_peak - 0.5 * self.precision * np.square(self._gap(theta))
-
     def merge(self, other: "NormalMessage") -> "NormalMessage":
         precision = self.precision + other.precision
         anchor = choose(self.precision >= other.precision, self.anchor, other.anchor)
@@ -65,17 +61,12 @@ class NormalMessage(NamedTuple):
         log_predictive = self.log_peak - np.log(narrowing) - 0.5 * surprise * surprise
         return self.posterior(mu, sigma), plain(log_predictive)
 
-    def formula_log_predictive(self, mu: Real, sigma: Real) -> Real:
-        ratio = self.precision * np.square(sigma)
-        surprise = self.precision * np.square(self._gap(mu)) / (1 + ratio)
-        return self.log_peak - 0.5 * (np.log1p(ratio) + surprise)
-
     def _gap(self, theta: Real) -> Real:
         return (self.anchor - theta) + self.offset
 
 
 class GammaMessage(NamedTuple):
-    """L(θ) ∝ θ^count · exp(−exposure · θ).
+    """L(θ) ∝ θ^count · exp(−exposure · θ), where an inverse-gamma prior's θ is its reciprocal.
 
     `log_peak` is log L at count / exposure. With no exposure there is no peak, and it is log L(1).
     """
@@ -90,14 +81,10 @@ class GammaMessage(NamedTuple):
         return choose(exposure > 0, times_log(count, share(count, exposure)) - count, 0.0)
 
     @quietly
-    def log_likelihood(self, theta: Real) -> Real:
-        return plain(self._at_rate(theta))
-
-    @quietly
-    def merge(self, other: Self) -> Self:
+    def merge(self, other: "GammaMessage") -> "GammaMessage":
         count, exposure = self.count + other.count, self.exposure + other.exposure
         peak = choose(exposure > 0, share(count, exposure), 1.0)
-        return type(self)(count, exposure, plain(self._at_rate(peak) + other._at_rate(peak)))
+        return GammaMessage(count, exposure, plain(self._at_rate(peak) + other._at_rate(peak)))
 
     def posterior(self, shape: Real, rate: Real) -> Parameters:
         return shape + self.count, rate + self.exposure
@@ -110,25 +97,9 @@ class GammaMessage(NamedTuple):
         log_ratio = gamma_peak(shape) - gamma_peak(new_shape) - deviance(shape, rate * theta)
         return (new_shape, new_rate), plain(self._at_rate(theta) + log_ratio)
 
-    def formula_log_predictive(self, shape: Real, rate: Real) -> Real:
-        constant = self.log_peak - self.height(self.count, self.exposure)
-        growth = special.gammaln(shape + self.count) - special.gammaln(shape)
-        decay = shape * np.log1p(self.exposure / rate) + self.count * np.log(rate + self.exposure)
-        return constant + growth - decay
-
     def _at_rate(self, rate: Real) -> Real:
         fall = deviance(self.count, self.exposure * rate)
         return self.log_peak + choose(self.exposure > 0, -fall, times_log(self.count, rate))
-
-
-class InverseGammaMessage(GammaMessage):
-    """The same likelihood, of 1 / θ."""
-
-    __slots__ = ()
-
-    @quietly
-    def log_likelihood(self, theta: Real) -> Real:
-        return plain(self._at_rate(np.divide(1.0, theta)))
 
 
 class BetaMessage(NamedTuple):
@@ -147,10 +118,6 @@ class BetaMessage(NamedTuple):
         return times_log(rarer, chance) + (trials - rarer) * np.log1p(-chance)
 
     @quietly
-    def log_likelihood(self, theta: Real) -> Real:
-        return plain(self._at_odds(theta, 1 - theta))
-
-    @quietly
     def merge(self, other: "BetaMessage") -> "BetaMessage":
         totals = self.successes + other.successes, self.failures + other.failures
         return BetaMessage(*totals, plain(self._at_odds(*totals) + other._at_odds(*totals)))
@@ -166,11 +133,6 @@ class BetaMessage(NamedTuple):
         log_joint = self._at_odds(*posterior) + prior._at_odds(*posterior)
         return posterior, plain(log_joint - beta_peak(*posterior))
 
-    def formula_log_predictive(self, alpha: Real, beta: Real) -> Real:
-        constant = self.log_peak - self.height(self.successes, self.failures)
-        log_posterior_beta = special.betaln(alpha + self.successes, beta + self.failures)
-        return constant + log_posterior_beta - special.betaln(alpha, beta)
-
     def _at_odds(self, pro: Real, contra: Real) -> Real:
         theta, rest = share(pro, pro + contra), share(contra, pro + contra)
         return self.log_peak - beta_deviance(self.successes, self.failures, theta, rest)
@@ -183,11 +145,6 @@ class ParetoMessage(NamedTuple):
     bound: Real
     log_constant: Real
 
-    @quietly
-    def log_likelihood(self, theta: Real) -> Real:
-        inside = self.log_constant - times_log(self.count, theta)
-        return plain(np.where(theta >= self.bound, inside, -math.inf))
-
     def merge(self, other: "ParetoMessage") -> "ParetoMessage":
         bound = plain(np.maximum(self.bound, other.bound))
         constant = self.log_constant + other.log_constant
@@ -197,12 +154,10 @@ class ParetoMessage(NamedTuple):
         return plain(np.maximum(xm, self.bound)), alpha + self.count
 
     def update(self, xm: Real, alpha: Real) -> Update:
-        return self.posterior(xm, alpha), plain(self.formula_log_predictive(xm, alpha))
-
-    def formula_log_predictive(self, xm: Real, alpha: Real) -> Real:
-        rise = (self.bound - xm + np.abs(self.bound - xm)) / 2
-        lost = alpha * np.log1p(rise / xm) + np.log1p(self.count / alpha)
-        return self.log_constant - lost - self.count * np.log(xm + rise)
+        least = plain(np.maximum(xm, self.bound))
+        lost = alpha * np.log1p((least - xm) / xm) + np.log1p(self.count / alpha)
+        log_predictive = self.log_constant - lost - self.count * np.log(least)
+        return (least, alpha + self.count), plain(log_predictive)
 
 
 class DirichletMessage(NamedTuple):
@@ -210,9 +165,6 @@ class DirichletMessage(NamedTuple):
 
     counts: Real
     log_constant: Real
-
-    def log_likelihood(self, theta: Real) -> Real:
-        return plain(self.log_constant + special.xlogy(self.counts, theta).sum(axis=-1))
 
     def merge(self, other: "DirichletMessage") -> "DirichletMessage":
         return DirichletMessage(self.counts + other.counts, self.log_constant + other.log_constant)
@@ -228,15 +180,8 @@ class DirichletMessage(NamedTuple):
             gamma_peak(alpha) - gamma_peak(posterior) - deviance(alpha, total[..., None] * theta)
         )
         log_ratio = terms.sum(axis=-1) - gamma_peak(total) + gamma_peak(new_total)
-        return (posterior,), plain(self.log_likelihood(theta) + log_ratio)
-
-    def formula_log_predictive(self, alpha: Real) -> Real:
-        """Here `alpha` is a sequence with an entry per outcome."""
-        total = sum(alpha)
-        value = special.gammaln(total) - special.gammaln(total + self.counts.sum(axis=-1))
-        for weight, count in zip(alpha, np.moveaxis(self.counts, -1, 0), strict=True):
-            value = value + special.gammaln(weight + count) - special.gammaln(weight)
-        return self.log_constant + value
+        log_likelihood = self.log_constant + special.xlogy(self.counts, theta).sum(axis=-1)
+        return (posterior,), plain(log_likelihood + log_ratio)
 
 
 Message = NormalMessage | GammaMessage | BetaMessage | ParetoMessage | DirichletMessage

@@ -5,27 +5,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from provsql_py.errors import Declined, InvalidArgument, LimitExceeded
-from provsql_py.families._arrays import Parameters, Real, everywhere
-from provsql_py.families._domains import show
+from provsql_py.errors import Declined
+from provsql_py.families._arrays import Parameters, Real, everywhere, spread_to
 from provsql_py.families._integration import expectation
 from provsql_py.runtime import poll
 
 if TYPE_CHECKING:
     from provsql_py.families.base import Family
 
-MAX_ORDER = 1000
 _LARGEST = 1e300
+_SCORES = np.arange(-128, 129) / 32
 _NEGLIGIBLE = 1e-11
-
-
-def order(k: float) -> int:
-    """The order of a moment, checked."""
-    if not (k >= 0 and k % 1 == 0):
-        raise InvalidArgument(f"moment: k must be a non-negative integer, got {show(k)}")
-    if k > MAX_ORDER:
-        raise LimitExceeded(f"moment: k must be at most {MAX_ORDER}, got {show(k)}")
-    return int(k)
 
 
 def pearson(k: int, variance: Real, slope: Real = 0.0, curvature: Real = 0.0) -> list[Real]:
@@ -65,6 +55,28 @@ def discrete_pearson(
     return moments
 
 
+def cumulants(moments: list[Real]) -> list[Real]:
+    """The cumulants of a centred variable from its moments, both listed from order 0."""
+    found: list[Real] = [0.0, 0.0]
+    for order in range(2, len(moments)):
+        found.append(moments[order] - _lower_terms(found, moments, order))
+    return found
+
+
+def from_cumulants(known: list[Real]) -> list[Real]:
+    """The inverse of `cumulants`."""
+    moments: list[Real] = [1.0, 0.0]
+    for order in range(2, len(known)):
+        moments.append(known[order] + _lower_terms(known, moments, order))
+    return moments
+
+
+def _lower_terms(known: list[Real], moments: list[Real], order: int) -> Real:
+    poll()
+    lower = range(2, order - 1)
+    return sum(float(math.comb(order - 1, j - 1)) * known[j] * moments[order - j] for j in lower)
+
+
 def shifted(moments: list[Real], shift: Real) -> Real:
     """E[(Y + shift)^k] from the moments 0 to k of Y."""
     k = len(moments) - 1
@@ -82,6 +94,33 @@ def about(family: "Family", k: int, centre: float, p: Parameters) -> float:
     if math.isnan(value):
         raise _beyond_doubles(family, p)
     return value
+
+
+def between(family: "Family", lo: Real, hi: Real, *p: Real) -> tuple[Real, Real]:
+    """The mean and variance given lo ≤ X ≤ hi, for many members of a continuous family at once.
+
+    A double-exponential rule (Takahasi and Mori 1974) runs outwards from the mean, on each side.
+    It declines unless every second node gives the same, and the mass found is all there is.
+    """
+    least, greatest = family.support(*p)
+    lo, hi = np.maximum(lo, least), np.minimum(hi, greatest)
+    centre, variance = family._bulk(*p)
+    centre, spread = np.fmin(np.fmax(centre, lo), hi), np.fmin(np.sqrt(variance), hi - lo)
+    log_mass = family.log_interval(lo, hi, *p)
+    scores = _SCORES.reshape(-1, 1, *[1] * np.ndim(log_mass))
+    free = spread * np.exp(math.pi / 2 * np.sinh(scores))
+    room = np.array([spread_to(np.shape(log_mass), end - centre) for end in (lo, hi)])
+    offsets = np.sign(room) / (1 / free + 1 / np.abs(room))
+    masses = np.exp(family._log_density(centre + offsets, *p) - log_mass) * offsets * offsets
+    masses = np.where(masses < math.inf, masses, 0.0) / free * (math.pi / 64 * np.cosh(scores))
+    total = masses.sum(axis=(0, 1))
+    mean = (masses * offsets).sum(axis=(0, 1)) / total
+    squares = (masses * np.square(offsets - mean)).sum(axis=1)
+    variance = squares.sum(axis=0)
+    error = np.abs(squares[::2].sum(axis=0) * 2 - variance) + 1e4 * squares[-1]
+    if not everywhere((error < 1e-9 * variance) & (np.abs(total - 1) < 1e-12)):
+        raise Declined("the density is too rough for a fixed rule")
+    return centre + mean, variance / total
 
 
 def central(family: "Family", k: int, p: Parameters) -> float:

@@ -149,10 +149,12 @@ class Family(ClosedForms):
         x, *values = floats((x, *p))
         lo, hi = self._extent(*values)
         valid = self.valid(*values)
-        lower, upper = reconcile(*self._log_tails(self._floor(np.clip(x, lo, hi)), *values))
+        lower, upper = reconcile(
+            *self._log_tails(self._floor(np.minimum(np.maximum(x, lo), hi)), *values)
+        )
         above, below = x >= hi, (x < lo) | (x == -math.inf)
-        lower = np.where(below | ~valid, -math.inf, np.where(above, 0.0, lower))
-        upper = np.where(above | ~valid, -math.inf, np.where(below, 0.0, upper))
+        lower = choose(below | ~valid, -math.inf, choose(above, 0.0, lower))
+        upper = choose(above | ~valid, -math.inf, choose(below, 0.0, upper))
         return plain(lower), plain(upper)
 
     def log_cdf(self, x: Real, *p: Real) -> Real:
@@ -200,22 +202,12 @@ class Family(ClosedForms):
         """The least x with P(X ≤ x) ≥ q."""
         return self.at_level(Level.of(q), *p)
 
-    @numeric
-    def inverse_log_cdf(self, log_q: Real, *p: Real) -> Real:
-        """The least x with log P(X ≤ x) ≥ log_q."""
-        return self.at_level(Level.of_log(log_q), *p)
-
-    @numeric
-    def inverse_log_sf(self, log_q: Real, *p: Real) -> Real:
-        """The least x with log P(X > x) ≤ log_q."""
-        return self.at_level(Level.of_log(log_q).flipped(), *p)
-
     def at_level(self, level: Level, *p: Real) -> Real:
         """The quantile at a level, for parameters that are numpy values."""
         lo, hi = self._extent(*p)
-        x = np.where(lo == hi, lo, np.clip(self._quantile(level, *p), lo, hi))
-        x = np.where(level.log_upper == -math.inf, hi, x)
-        x = np.where(level.log_lower == -math.inf, lo, x)
+        x = np.minimum(np.maximum(self._quantile(level, *p), lo), hi)
+        x = choose(level.log_upper == -math.inf, hi, x)
+        x = choose((level.log_lower == -math.inf) | (lo == hi), lo, x)
         meaningful = (level.log_lower <= 0) & (level.log_upper <= 0)
         return np.where(meaningful & self.valid(*p), x + 0.0, math.nan)
 
@@ -259,14 +251,14 @@ class Family(ClosedForms):
     @numeric
     def moment(self, k: Real, *p: Real) -> Real:
         """E[X^k] for an integer k ≥ 0; ±∞ or NaN where it diverges."""
-        order = _moments.order(k)
+        order = int(k)
         value = 1.0 if order == 0 else self._mean(*p) if order == 1 else self._moment(order, *p)
         return self._unless_divergent(order, value, p, central=False)
 
     @numeric
     def central_moment(self, k: Real, *p: Real) -> Real:
         """E[(X − E X)^k] for an integer k ≥ 0; ±∞ or NaN where it diverges."""
-        order = _moments.order(k)
+        order = int(k)
         if order == 2:
             return self.variance(*p)
         value = 1.0 - order if order < 2 else self._central_moment(order, *p)
@@ -276,6 +268,12 @@ class Family(ClosedForms):
     def entropy(self, *p: Real) -> Real:
         """The entropy in nats, differential for a continuous family."""
         return choose(self.valid(*p), self._entropy(*p), math.nan)
+
+    def truncated_moments(self, lo: Real, hi: Real, *p: Real) -> tuple[Real, Real]:
+        """The mean and variance given lo ≤ X ≤ hi, for numpy values, if they are quickly had."""
+        if self.discrete:
+            raise self._no_closed_form("truncated moments")
+        return _moments.between(self, lo, hi, *p)
 
     def tail_index(self, *p: Real) -> Real:
         """The least order at which moments diverge."""

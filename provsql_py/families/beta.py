@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from provsql_py.families._arrays import (
+    FEW,
     Law,
     Level,
     Parameters,
@@ -48,9 +49,12 @@ class Beta(Family):
         return beta_tails(alpha, beta, x, 1 - x)
 
     def _guess_quantile(self, level: Level, alpha: Real, beta: Real) -> Real:
-        """Normal log odds where both shapes are large, since scipy's inverse is slow there."""
+        """Normal log odds where both shapes are large, since scipy's inverse is slow for many."""
         odds = normal_guess(level, np.log(alpha / beta), 1 / alpha + 1 / beta)
-        guess, skewed = special.expit(odds), np.minimum(alpha, beta) < 30
+        guess, skewed = (
+            special.expit(odds),
+            np.minimum(alpha, beta) < (1e5 if odds.size <= FEW else 30),
+        )
         guess = patch(guess, skewed & level.is_low, special.betaincinv, alpha, beta, level.lower)
         return patch(guess, skewed & ~level.is_low, special.betainccinv, alpha, beta, level.upper)
 

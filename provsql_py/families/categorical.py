@@ -6,7 +6,6 @@ import numpy as np
 
 from provsql_py.errors import Declined, InvalidArgument
 from provsql_py.families._arrays import (
-    Law,
     Level,
     Parameters,
     Real,
@@ -127,13 +126,6 @@ class Categorical(Tabular):
 
     def _entropy(self, *p: Real) -> Real:
         return special.entr(_merged(*p)[0]).sum(axis=-1)
-
-    @quietly
-    def affine(self, scale: float, shift: float, probs: Real, outcomes: Real) -> Law:
-        moved = scale * np.asarray(outcomes, float) + shift
-        if not np.isfinite(moved).all():
-            return super().affine(scale, shift, probs, outcomes)
-        return self.name, (probs, moved)
 
     def kl(self, p: Parameters, q: Parameters) -> float:
         probs, outcomes = _merged(*floats(p))

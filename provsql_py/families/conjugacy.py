@@ -19,7 +19,6 @@ from provsql_py.families._messages import (
     BetaMessage,
     DirichletMessage,
     GammaMessage,
-    InverseGammaMessage,
     Message,
     NormalMessage,
     ParetoMessage,
@@ -35,7 +34,7 @@ __all__ = ["MESSAGES", "Message", "Rule", "rule"]
 MESSAGES: dict[str, Any] = {
     "normal": NormalMessage,
     "gamma": GammaMessage,
-    "inverse_gamma": InverseGammaMessage,
+    "inverse_gamma": GammaMessage,
     "beta": BetaMessage,
     "pareto": ParetoMessage,
     "dirichlet": DirichletMessage,
@@ -207,7 +206,7 @@ class RateRule(Rule):
             log_peak = rows.total(
                 self._log_densities(rows, rows.scale * peak ** (self._sign * power))
             )
-        return MESSAGES[self.prior](count, exposure, plain(log_peak))
+        return GammaMessage(count, exposure, plain(log_peak))
 
     def _reduce_survival(self, rows: Rows, power: float) -> Message:
         if self.hazard is None:
@@ -218,7 +217,7 @@ class RateRule(Rule):
         exposure = rows.total_product(factor, self.hazard(rows.data, *rows.params))
         if not everywhere(exposure < math.inf):
             raise impossible(self.family.name, rows.data.max())
-        return MESSAGES[self.prior](0.0 * exposure, exposure, 0.0 * exposure)
+        return GammaMessage(0.0 * exposure, exposure, 0.0 * exposure)
 
     def _factor(self, rows: Rows, power: float) -> Real:
         """u / θ for a gamma prior, u · θ for an inverse-gamma one."""

@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from provsql_py.families._arrays import Law, Level, Parameters, Real, greater, lesser
-from provsql_py.families._closure import law
+from provsql_py.families._arrays import Level, Parameters, Real, greater, lesser
 from provsql_py.families._domains import INTEGER, Parameter
 from provsql_py.families.base import Family, Size
 
@@ -52,11 +51,6 @@ class DiscreteUniform(Family):
 
     def _entropy(self, lo: Real, hi: Real) -> Real:
         return np.log1p(hi - lo)
-
-    def affine(self, scale: float, shift: float, lo: Real, hi: Real) -> Law:
-        if abs(scale) == 1 and shift % 1 == 0:
-            return law(self.name, *sorted((scale * lo + shift, scale * hi + shift)))
-        return super().affine(scale, shift, lo, hi)
 
     def kl(self, p: Parameters, q: Parameters) -> float:
         return self.entropy(*q) - self.entropy(*p) if q[0] <= p[0] and p[1] <= q[1] else math.inf

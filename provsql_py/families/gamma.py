@@ -3,6 +3,7 @@
 import numpy as np
 
 from provsql_py.families._arrays import (
+    FEW,
     Law,
     Level,
     Parameters,
@@ -16,7 +17,7 @@ from provsql_py.families._arrays import (
 from provsql_py.families._closure import canonical, law, pooled
 from provsql_py.families._domains import POSITIVE, Parameter
 from provsql_py.families._incomplete import beta_tails, gamma_tails
-from provsql_py.families._inversion import normal_quantile
+from provsql_py.families._inversion import score_of
 from provsql_py.families._kinds import NonNegative
 from provsql_py.families._messages import times_log
 from provsql_py.families._moments import pearson
@@ -35,6 +36,7 @@ class Gamma(NonNegative):
     name = "gamma"
     label = "Gamma with shape k and rate lambda"
     parameters = (Parameter("k", POSITIVE), Parameter("lambda", POSITIVE))
+    scaling = (0, -1)
 
     def formula(self, x: Real, k: Real, rate: Real) -> Real:
         return k * np.log(rate) - special.gammaln(k) + special.xlogy(k - 1, x) - rate * x
@@ -49,8 +51,14 @@ class Gamma(NonNegative):
         return tails(k, rate * x, np.log(rate) + np.log(x))
 
     def _guess_quantile(self, level: Level, k: Real, rate: Real) -> Real:
-        """Wilson and Hilferty's cube of a normal, or the first term of the series at zero."""
-        cube = k * (1 - 1 / (9 * k) + normal_quantile(level) / np.sqrt(9 * k)) ** 3
+        """Wilson and Hilferty's cube of a normal, or the first term of the series at zero.
+
+        scipy's inverse is slower than the steps that it saves, unless there are few entries.
+        """
+        if np.broadcast(level.lower, k).size <= FEW and np.all(np.minimum(*level.logs) > -600):
+            inverses = special.gammaincinv(k, level.lower), special.gammainccinv(k, level.upper)
+            return np.where(level.is_low, *inverses) / rate
+        cube = k * (1 - 1 / (9 * k) + score_of(level.logs) / np.sqrt(9 * k)) ** 3
         return np.fmax(cube, np.exp((level.log_lower + special.gammaln(k + 1)) / k)) / rate
 
     def _sample(self, rng: np.random.Generator, size: Size, k: Real, rate: Real) -> Real:
@@ -67,11 +75,6 @@ class Gamma(NonNegative):
 
     def _entropy(self, k: Real, rate: Real) -> Real:
         return np.log(k) - np.log(rate) - gamma_peak(k) + (k - 1) * digamma_gap(k)
-
-    def affine(self, scale: float, shift: float, k: Real, rate: Real) -> Law:
-        if scale > 0 and shift == 0:
-            return law("gamma", k, rate / scale)
-        return super().affine(scale, shift, k, rate)
 
     def add(self, p: Parameters, other: str, other_p: Parameters) -> Law:
         other, other_p = canonical(other, other_p)

@@ -9,6 +9,7 @@ class HalfCauchy(Half):
     name = "half_cauchy"
     label = "Absolute value of a Cauchy with location 0 and scale s"
     parameters = (Parameter("s", NON_NEGATIVE),)
+    scaling = (1,)
     whole = cauchy.FAMILY
 
 

@@ -11,6 +11,7 @@ class HalfNormal(Half):
     name = "half_normal"
     label = "Absolute value of a normal with mean 0 and standard deviation sigma"
     parameters = (Parameter("sigma", NON_NEGATIVE),)
+    scaling = (1,)
     whole = normal.FAMILY
 
     def conjugate_rules(self) -> list[Rule]:

@@ -9,6 +9,7 @@ class HalfStudentT(Half):
     name = "half_student_t"
     label = "Absolute value of a Student's t with nu degrees of freedom and scale s"
     parameters = (Parameter("nu", POSITIVE), Parameter("s", NON_NEGATIVE))
+    scaling = (0, 1)
     whole = student_t.FAMILY
 
 

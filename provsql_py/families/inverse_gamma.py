@@ -17,6 +17,7 @@ class InverseGamma(NonNegative):
     name = "inverse_gamma"
     label = "Reciprocal of a gamma, with shape alpha and scale beta"
     parameters = (Parameter("alpha", POSITIVE), Parameter("beta", POSITIVE))
+    scaling = (0, 1)
 
     def formula(self, x: Real, alpha: Real, beta: Real) -> Real:
         return alpha * np.log(beta) - special.gammaln(alpha) - (alpha + 1) * np.log(x) - beta / x
@@ -51,11 +52,6 @@ class InverseGamma(NonNegative):
 
     def _entropy(self, alpha: Real, beta: Real) -> Real:
         return np.log(beta) - np.log(alpha) - gamma_peak(alpha) + (alpha + 1) * digamma_gap(alpha)
-
-    def affine(self, scale: float, shift: float, alpha: Real, beta: Real) -> Law:
-        if scale > 0 and shift == 0:
-            return law(self.name, alpha, scale * beta)
-        return super().affine(scale, shift, alpha, beta)
 
     def power(self, k: float, alpha: Real, beta: Real) -> Law:
         return law("gamma", alpha, beta) if k == -1 else super().power(k, alpha, beta)

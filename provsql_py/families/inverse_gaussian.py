@@ -4,15 +4,14 @@ import math
 
 import numpy as np
 
-from provsql_py.families._arrays import LOG_SQRT_2PI, Law, Level, Real, patch, special
-from provsql_py.families._closure import law
+from provsql_py.families._arrays import LOG_SQRT_2PI, Level, Real, patch, special
 from provsql_py.families._domains import POSITIVE, Parameter
 from provsql_py.families._integration import legendre
-from provsql_py.families._inversion import normal_quantile
+from provsql_py.families._inversion import score_of
 from provsql_py.families._kinds import NonNegative
+from provsql_py.families._moments import from_cumulants
 from provsql_py.families.base import Size
 from provsql_py.families.conjugacy import Rule, rate_rules
-from provsql_py.runtime import poll
 
 
 class InverseGaussian(NonNegative):
@@ -20,6 +19,7 @@ class InverseGaussian(NonNegative):
     label = "Inverse Gaussian (Wald) with mean mu and shape lambda"
     aliases = ("wald",)
     parameters = (Parameter("mu", POSITIVE), Parameter("lambda", POSITIVE))
+    scaling = (1, 1)
 
     def formula(self, x: Real, mu: Real, shape: Real) -> Real:
         return 0.5 * np.log(shape) - shape * _misfit(x, mu) - 1.5 * np.log(x) - LOG_SQRT_2PI
@@ -37,7 +37,7 @@ class InverseGaussian(NonNegative):
 
     def _guess_quantile(self, level: Level, mu: Real, shape: Real) -> Real:
         """Where the first of the two terms of the distribution function reaches the level."""
-        return mu * np.exp(2 * np.arcsinh(normal_quantile(level) * np.sqrt(mu / shape) / 2))
+        return mu * np.exp(2 * np.arcsinh(score_of(level.logs) * np.sqrt(mu / shape) / 2))
 
     def _sample(self, rng: np.random.Generator, size: Size, mu: Real, shape: Real) -> Real:
         """The method of Michael, Schucany and Haas (1976), with a root that does not cancel."""
@@ -52,20 +52,10 @@ class InverseGaussian(NonNegative):
 
     def _central_moments(self, k: int, mu: Real, shape: Real) -> list[Real]:
         """From the cumulants, of which the n-th is (2n − 3)!! · μ^(2n − 1) / λ^(n − 1)."""
-        cumulants, moments = [0.0, mu], [1.0, 0.0]
+        cumulants = [0.0, mu]
         for n in range(2, k + 1):
-            poll()
             cumulants.append(cumulants[-1] * (2 * n - 3) * mu * (mu / shape))
-            orders = (j for j in range(2, n + 1) if j != n - 1)
-            moments.append(
-                sum(float(math.comb(n - 1, j - 1)) * cumulants[j] * moments[n - j] for j in orders)
-            )
-        return moments
-
-    def affine(self, scale: float, shift: float, mu: Real, shape: Real) -> Law:
-        if scale > 0 and shift == 0:
-            return law(self.name, scale * mu, scale * shape)
-        return super().affine(scale, shift, mu, shape)
+        return from_cumulants(cumulants)
 
     def conjugate_rules(self) -> list[Rule]:
         return rate_rules(

@@ -49,12 +49,6 @@ class Normal(Symmetric):
             return law("normal", p[0] + other_p[0], math.hypot(p[1], other_p[1]))
         return super().add(p, other, other_p)
 
-    @quietly
-    def sum_of(self, mu: Real, sigma: Real) -> Law:
-        mu, sigma = np.broadcast_arrays(mu, sigma)
-        unit = sigma.max() or 1.0
-        return law("normal", mu.sum(), unit * np.linalg.norm(sigma / unit))
-
     def exp(self, mu: Real, sigma: Real) -> Law:
         return law("lognormal", mu, sigma)
 

@@ -26,6 +26,7 @@ class Pareto(Family):
     name = "pareto"
     label = "Pareto with minimum xm and tail index alpha"
     parameters = (Parameter("xm", POSITIVE), Parameter("alpha", POSITIVE))
+    scaling = (1, 0)
 
     def support(self, xm: Real, alpha: Real) -> tuple[Real, Real]:
         return xm, math.inf
@@ -67,11 +68,6 @@ class Pareto(Family):
 
     def _entropy(self, xm: Real, alpha: Real) -> Real:
         return np.log(xm) - np.log(alpha) + 1 + 1 / alpha
-
-    def affine(self, scale: float, shift: float, xm: Real, alpha: Real) -> Law:
-        if scale > 0 and shift == 0:
-            return law(self.name, scale * xm, alpha)
-        return super().affine(scale, shift, xm, alpha)
 
     def log(self, xm: Real, alpha: Real) -> Law:
         return law("exponential", alpha) if xm == 1 else super().log(xm, alpha)

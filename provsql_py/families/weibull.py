@@ -29,6 +29,7 @@ class Weibull(NonNegative):
     name = "weibull"
     label = "Weibull with shape k and scale lambda"
     parameters = (Parameter("k", POSITIVE), Parameter("lambda", POSITIVE))
+    scaling = (0, 1)
 
     def formula(self, x: Real, k: Real, scale: Real) -> Real:
         powers = special.xlogy(k - 1, x) - k * np.log(scale)
@@ -75,11 +76,6 @@ class Weibull(NonNegative):
 
     def _entropy(self, k: Real, scale: Real) -> Real:
         return np.euler_gamma * (1 - 1 / k) + np.log(scale) - np.log(k) + 1
-
-    def affine(self, scale: float, shift: float, *p: Real) -> Law:
-        if scale > 0 and shift == 0:
-            return law(self.name, p[0], scale * p[1])
-        return super().affine(scale, shift, *p)
 
     @quietly
     def power(self, exponent: float, k: Real, scale: Real) -> Law:

@@ -1,15 +1,16 @@
 """Readouts of the whole distribution of one variable: intervals, draws and pictures."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
 from provsql_py.circuit import gates, identity
 from provsql_py.errors import Declined, InferenceFailed, InvalidArgument, LimitExceeded
 from provsql_py.inference.questions import Question, gather_evidence, posterior_of
+from provsql_py.inference.solution import Array
 from provsql_py.pg import settings, spi
-from provsql_py.pg.readouts import read, spells_evidence, target
+from provsql_py.pg.readouts import quantiles, read, spells_evidence, target
 from provsql_py.pg.readouts_model import check_rows
 from provsql_py.pg.values import dump, load_evidence
 from provsql_py.readouts import answers
@@ -36,21 +37,18 @@ def support(x: str | None, evidence: str | None) -> Interval:
 def interval(kind: str) -> Callable[..., Interval]:
     """`credible_interval` or `hdi`, with a mass and an evidence, or with either alone."""
 
-    def find(question: Question, mass: float) -> Interval:
-        if kind == "central":
-            low, high = answers.quantiles(question, [(1 - mass) / 2, (1 + mass) / 2])
-            return low, high
-        from provsql_py.readouts.intervals import shortest
-
-        return shortest(question, mass)
-
     def readout(x: str | None, *rest: Any) -> Interval:
         mass, evidence = _number_and_evidence(rest, DEFAULT_MASS, "mass")
         if x is None or mass is None:
             return None
         if not 0 < mass <= 1:
             raise InvalidArgument(f"the argument mass must be above 0 and at most 1, got {mass}")
-        return read(lambda question: find(question, mass), x, evidence)
+        if kind == "central":
+            low, high = quantiles(x, evidence, [(1 - mass) / 2, (1 + mass) / 2])
+            return low, high
+        from provsql_py.readouts.intervals import shortest
+
+        return read(lambda question: shortest(question, mass), x, evidence)
 
     return readout
 
@@ -71,20 +69,21 @@ def _number_and_evidence(
         ) from None
 
 
-def sample(x: str | None, count: int | None, evidence: str | None) -> list[float]:
+def sample(x: str | None, count: int | None, evidence: str | None) -> Iterable[float]:
+    """Python's floats are made as the server takes them."""
     if x is None or count is None:
         return []
     check_rows(count)
 
-    def draw(question: Question) -> list[float]:
+    def draw(question: Question) -> Array:
         rng = settings.stream(question.settings)
         if question.condition is gates.ONE and not question.gates[0].flags & gates.PLATE:
-            return question.simulate("", count=count, rng=rng).values[0][:, 0].tolist()
+            return question.simulate("", count=count, rng=rng).values[0][:, 0]
         from provsql_py.readouts import closed_forms
 
-        return closed_forms.draw(question, count, rng).tolist()
+        return closed_forms.draw(question, count, rng)
 
-    return read(draw, x, evidence) if count else []
+    return map(float, read(draw, x, evidence)) if count else []
 
 
 def posterior(x: str | None, evidence: str | None) -> str | None:

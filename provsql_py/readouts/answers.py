@@ -1,7 +1,7 @@
 """Moments, quantiles and probabilities of a question's first gate.
 
-One leaf with a literal law is the commonest case by far. It is answered here, and everything else
-in modules that are imported when first needed.
+One leaf with a literal law is the commonest case by far. It is answered here, as is a small tree
+of them, and everything else in modules that are imported when first needed.
 """
 
 import math
@@ -10,11 +10,14 @@ from typing import TypeVar
 
 import numpy as np
 
+from provsql_py import families
 from provsql_py.circuit import gates
 from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.operations import ORDERINGS
 from provsql_py.errors import Declined
-from provsql_py.inference.questions import Question, ask
+from provsql_py.families import Family
+from provsql_py.inference.questions import Question, ask, lift_evidence
+from provsql_py.readouts import trees
 from provsql_py.runtime import Settings
 
 Result = TypeVar("Result")
@@ -27,7 +30,12 @@ def read(
     settings: Settings,
 ) -> Result:
     """A readout of some targets. Comparisons in the evidence go to the exact rules first."""
-    if _may_compare(evidence) or any(target.flags & gates.CONDITIONED for target in targets):
+    flags = evidence.flags
+    for target in targets:
+        flags |= target.flags
+    if flags & (gates.CONDITIONED | gates.INPUT) == gates.CONDITIONED:
+        targets, evidence = lift_evidence(targets, evidence)
+    if _may_compare(evidence) and not flags & (gates.INPUT | gates.FITTED):
         from provsql_py.readouts.conditions import ask_apart
 
         try:
@@ -40,8 +48,8 @@ def read(
 def _may_compare(evidence: Gate) -> bool:
     if evidence.op == "observe":
         return evidence.args[0].op != "rv"
-    if evidence.op == "plate" and evidence.data.op == "times":
-        return bool(evidence.flags & gates.CONDITIONED)
+    if evidence.op == "plate":
+        return evidence.data.op != "times"
     if evidence.op == "times" and all(arg.op != "times" for arg in evidence.args):
         return any(map(_may_compare, evidence.args))
     return evidence.op not in ("one", "skipped")
@@ -58,6 +66,20 @@ def literal_law(question: Question, gate: Gate | None = None) -> list[float] | N
     )
 
 
+def plain_law(question: Question, gate: Gate) -> tuple[Family, Sequence[float]] | None:
+    """The family and parameters of such a leaf, or of a small sum of normal ones."""
+    if parameters := literal_law(question, gate):
+        return gate.data, parameters
+    if (found := _of_tree(question, gate)) and found.is_normal and found.variance:
+        return families.get("normal"), (found.mean, math.sqrt(found.variance))
+    return None
+
+
+def _of_tree(question: Question, gate: Gate) -> trees.Moments | None:
+    is_prior = not question.sampled and question.condition is gates.ONE
+    return trees.moments_of(gate) if is_prior else None
+
+
 def mean(question: Question) -> float:
     """E X."""
     if parameters := literal_law(question):
@@ -71,8 +93,8 @@ def moment(question: Question, order: int, central: bool) -> float:
     if parameters := literal_law(question):
         method = gate.data.central_moment if central else gate.data.moment
         return method(order, *parameters)
-    if gate.op == "value" and order == 1 and not central and question.condition is gates.ONE:
-        return gate.data
+    if (order, central) in ((1, False), (2, True)) and (found := _of_tree(question, gate)):
+        return found[order - 1]
     for solution in question.sampled if question.condition is gates.ONE else ():
         if (known := solution.moment(gate, order, central)) is not None:
             return known
@@ -93,8 +115,8 @@ def deviation(question: Question) -> float:
 
 def quantiles(question: Question, levels: Sequence[float]) -> list[float]:
     """The least values at which the distribution function reaches these levels."""
-    if parameters := literal_law(question):
-        return question.gates[0].data.quantile(np.array(levels), *parameters).tolist()
+    if law := plain_law(question, question.gates[0]):
+        return [law[0].quantile(level, *law[1]) for level in levels]
     from provsql_py.readouts import distributions
 
     return distributions.quantiles(question, np.array(levels, float))
@@ -104,9 +126,11 @@ def log_probability(question: Question) -> float:
     """Of an event."""
     event = question.gates[0]
     if event.op in ORDERINGS and event.args[1].op == "value":
-        leaf, bound = event.args
-        if leaf.continuous and (parameters := literal_law(question, leaf)):
-            return leaf.data.log_tails(bound.data, *parameters)[event.op in ("gt", "ge")]
+        x, bound = event.args[0], event.args[1].data
+        if law := plain_law(question, x):
+            point = math.nextafter(bound, -math.inf) if event.op in ("lt", "ge") else bound
+            tails = law[0].log_tails(bound if x.continuous else point, *law[1])
+            return tails[event.op in ("gt", "ge")]
     from provsql_py.readouts import probabilities
 
     return probabilities.chances(question, question.gates[0])[0]

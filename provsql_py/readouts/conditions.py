@@ -7,7 +7,7 @@ from provsql_py.circuit import gates
 from provsql_py.circuit.gates import Gate, make
 from provsql_py.errors import Declined
 from provsql_py.inference.posterior import Posterior
-from provsql_py.inference.questions import Question, ask, lift_evidence, posterior_of
+from provsql_py.inference.questions import Question, ask, posterior_of
 from provsql_py.model.factors import flatten
 from provsql_py.runtime import Settings
 
@@ -25,12 +25,8 @@ class Conditioned(Question):
 
 def ask_apart(targets: Sequence[Gate], evidence: Gate, settings: Settings) -> Conditioned:
     """Declines unless conditions are all that keeps the posterior from having a closed form."""
-    flags = evidence.flags
-    for target in targets:
-        flags |= target.flags
-    if flags & (gates.INPUT | gates.FITTED) or settings.inference_method not in ("auto", "exact"):
+    if settings.inference_method not in ("auto", "exact"):
         raise Declined("the evidence asks for a method of its own")
-    targets, evidence = lift_evidence(targets, evidence)
     if _is_closed(posterior_of(evidence, settings)):
         raise Declined("the posterior has a closed form")
     kept, conditions = [], []

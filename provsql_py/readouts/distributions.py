@@ -14,6 +14,7 @@ from provsql_py.readouts import effort, elimination, recovered, sampled, support
 from provsql_py.readouts.laws.base import Law
 from provsql_py.readouts.laws.numbers import Level, Real, Tails, quietly
 from provsql_py.readouts.rules import building, kinds
+from provsql_py.readouts.tallies import Tally
 
 if TYPE_CHECKING:
     from provsql_py.inference.marginal_laws import Description
@@ -78,7 +79,7 @@ def exactly(question: Question, rule: Callable[[Law], Result], dimensions: int =
 def describe(
     question: Question,
     from_law: Callable[[Law], Result],
-    from_draws: Callable[[Real, sampled.Sample], Result],
+    from_draws: Callable[[Tally], Result],
     dimensions: int = 1,
 ) -> Result:
     """The first gate's law put through one function, or its draws through the other."""
@@ -86,7 +87,7 @@ def describe(
         return exactly(question, from_law, dimensions)
     except Declined as declined:
         drawn = sampled.sample(question, declined.reason, question.gates[:1])
-    return from_draws(drawn.column(), drawn)
+    return from_draws(drawn.tally())
 
 
 def quantiles_of(law: Law, levels: Real) -> Real:
@@ -114,13 +115,13 @@ def quantiles(question: Question, levels: Real) -> list[float]:
     inner = (levels > 0) & (levels < 1)
     found = np.zeros(len(levels))
 
-    def from_draws(values: Real, drawn: sampled.Sample) -> Real:
-        cuts = sampled.quantiles(values[:, None], drawn, levels[inner])[:, 0]
+    def from_draws(drawn: Tally) -> Real:
+        cuts = drawn.quantiles(levels[inner])
         for level, cut in zip(levels[inner], cuts, strict=True):
             tail = min(level, 1 - level)
             # An atom at an end of the support is the quantile of every level beyond it.
             if tail < 0.01 and cut not in supports.of_question(question):
-                sampled.require_reach(drawn, tail)
+                drawn.require_reach(tail)
         return cuts
 
     if not inner.all():

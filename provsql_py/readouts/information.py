@@ -21,7 +21,7 @@ from provsql_py.readouts.laws.table import Point, Table
 from provsql_py.readouts.rules import building
 from provsql_py.readouts.rules.linear import form_of
 from provsql_py.readouts.rules.pivots import is_sole
-from provsql_py.readouts.sampled import Sample
+from provsql_py.readouts.tallies import Tally, blockwise
 
 _MOST_PAIRS = 400
 _LARGEST_BIAS = 0.25  # a value for every two draws
@@ -31,12 +31,11 @@ _MIXED = "x has both atoms and a density, so it has neither kind of entropy"
 def entropy(question: Question) -> float:
     """Shannon's for a discrete variable, and the differential entropy for a continuous one."""
 
-    def from_draws(values: Real, drawn: Sample) -> float:
+    def from_draws(drawn: Tally) -> float:
         if not question.gates[0].continuous:
-            masses = np.bincount(np.unique(values, return_inverse=True)[1], drawn.weights)
-            return plug_in(masses, drawn)
-        edges, masses = draw_cells(values, drawn)
-        if masses.max() > 0.05 + 10 * drawn.weights.max():
+            return plug_in(drawn.masses, drawn)
+        edges, masses = draw_cells(drawn)
+        if masses.max() > 0.05 + 10 * drawn.heaviest:
             raise Unsupported(_MIXED)
         return plug_in(masses, drawn) + float(masses @ np.log(np.diff(edges)))
 
@@ -99,23 +98,18 @@ def expect(law: Law, function: Callable[[Real], Real], shape: tuple[int, ...]) -
     return over_line(integrand, shape, breaks)[0].plain
 
 
-def draw_cells(values: Real, drawn: Sample, power: float = 0.5) -> tuple[Real, Real]:
+def draw_cells(drawn: Tally, power: float = 0.5) -> tuple[Real, Real]:
     """Edges at quantiles, closer in the tails where a density changes fastest, and the masses."""
-    count = max(2, round(float(drawn.weights @ drawn.weights) ** -power))
-    levels = (1 - np.cos(np.linspace(0, np.pi, count + 1))) / 2
-    edges = np.unique(sampled.quantiles(values[:, None], drawn, levels))
+    count = max(2, round(drawn.share**-power))
+    edges = np.unique(drawn.quantiles((1 - np.cos(np.linspace(0, np.pi, count + 1))) / 2))
     if len(edges) < 2:
         raise InferenceFailed("all draws are equal, so they show no density")
-    return edges, np.bincount(_cell_of(values, edges), drawn.weights, len(edges) - 1)
+    return edges, np.diff(drawn.below(edges[1:-1], "right"), prepend=0.0, append=1.0)
 
 
-def _cell_of(values: Real, edges: Real) -> Real:
-    return np.searchsorted(edges[1:-1], values)
-
-
-def plug_in(masses: Real, drawn: Sample) -> float:
+def plug_in(masses: Real, drawn: Tally) -> float:
     """The entropy of estimated masses, with Miller and Madow's correction for its bias."""
-    bias = (np.count_nonzero(masses) - 1) / 2 * (drawn.weights @ drawn.weights)
+    bias = (np.count_nonzero(masses) - 1) / 2 * drawn.share
     if bias > _LARGEST_BIAS:
         raise InferenceFailed(
             "the draws take too many different values to estimate an entropy from",
@@ -135,13 +129,16 @@ def mutual_information(question: Question) -> float:
     if pair[0] is pair[1] and pair[0].continuous:
         return math.inf
     first, second = (
-        _cell_of(values, draw_cells(values, drawn, 0.42)[0])
-        if gate.continuous
-        else np.unique(values, return_inverse=True)[1]
-        for gate, values in zip(pair, map(drawn.column, (0, 1)), strict=True)
+        draw_cells(drawn.tally(n), 0.42)[0][1:] if gate.continuous else drawn.tally(n).values
+        for n, gate in enumerate(pair)
     )
-    joint = np.unique(first * (second.max() + 1) + second, return_inverse=True)[1]
-    parts = [plug_in(np.bincount(cells, drawn.weights), drawn) for cells in (first, second, joint)]
+    rows, columns = (
+        blockwise(edges[:-1].searchsorted, drawn.column(n))
+        for n, edges in enumerate((first, second))
+    )
+    joint = blockwise(lambda row, column: row * len(second) + column, rows, columns)
+    tallies = (Tally(cells, drawn.weights) for cells in (rows, columns, joint))
+    parts = [plug_in(tally.masses, tally) for tally in tallies]
     return max(0.0, parts[0] + parts[1] - parts[2])
 
 

@@ -14,10 +14,12 @@ from provsql_py.circuit.walking import walk
 from provsql_py.errors import Declined, InferenceFailed
 from provsql_py.inference.questions import Question
 from provsql_py.model.simulation import Simulation
-from provsql_py.readouts import elimination, probabilities, sampled, supports, views
+from provsql_py.readouts import elimination, probabilities, sampled, tails, views
 from provsql_py.readouts.laws.numbers import Real, quietly
 from provsql_py.readouts.rules import divergence
 from provsql_py.readouts.rules.linear import merged
+from provsql_py.readouts.tallies import blockwise
+from provsql_py.runtime import polling
 
 _SMALL_CIRCUIT = 100
 _MORE_DRAWS, _MORE_NUMBERS = 30, 3e7
@@ -36,9 +38,11 @@ def moment(question: Question, gate: Gate, order: int, central: bool) -> float:
         return checked_moment(view, view.roots[0], order, central)
 
     def from_draws(values: Real, weights: Real) -> float:
-        mean = partial(_mean, question, [gate])
+        mean = partial(_mean, question, [gate], order)
         centre = mean(values, weights) if central else 0.0
-        return 0.0 if central and order == 1 else float(mean((values - centre) ** order, weights))
+        if central and order == 1:
+            return 0.0
+        return float(mean(blockwise(lambda x: (x - centre) ** order, values), weights))
 
     try:
         return _by_rules(question, [gate], rule)
@@ -47,7 +51,7 @@ def moment(question: Question, gate: Gate, order: int, central: bool) -> float:
     with suppress(Declined):
         return elimination.moment(question, gate, order, central)
     with suppress(Declined):
-        return _at_draws(question, [gate], rule, reason)
+        return _at_draws(question, [gate], order, rule, reason)
     drawn = sampled.sample(question, reason, [gate])
     try:
         return from_draws(drawn.column(), drawn.weights)
@@ -109,10 +113,10 @@ def covariance(question: Question, scaled: bool) -> float | None:
         spreads = [math.sqrt(elimination.moment(question, g, 2, False)) for g in offsets * scaled]
         return _correlation(value, spreads) if scaled else value
     with suppress(Declined):
-        return _at_draws(question, [first, second], rule, reason)
+        return _at_draws(question, [first, second], 2, rule, reason)
     drawn = sampled.sample(question, reason, [first, second])
-    mean = partial(_mean, question, [first, second])
-    x, y = (drawn.column(n) - mean(drawn.column(n), drawn.weights) for n in (0, 1))
+    mean = partial(_mean, question, [first, second], 2)
+    x, y = (own - mean(own, drawn.weights) for own in polling(map(drawn.column, (0, 1))))
     value = mean(x * y, drawn.weights)
     if not scaled:
         return float(value)
@@ -121,12 +125,12 @@ def covariance(question: Question, scaled: bool) -> float | None:
     )
 
 
-def _mean(question: Question, roots: list[Gate], values: Real, weights: Real) -> Real:
-    """The mean of draws of a polynomial in the roots, whose tail is checked unless they are bounded."""
+def _mean(question: Question, roots: list[Gate], order: int, values: Real, weights: Real) -> Real:
+    """The mean of draws of a polynomial in the roots, unless its tail forbids that."""
     try:
         sampled.require_light(values.reshape(len(values), -1), weights)
     except InferenceFailed:
-        if not all(supports.is_bounded(question, root) for root in roots):
+        if not all(tails.is_vouched_for(question, root, order) for root in roots):
             raise
     return weights @ values
 
@@ -154,13 +158,17 @@ def _by_rules(question: Question, roots: list[Gate], rule: Callable[[views.View]
 
 
 def _at_draws(
-    question: Question, roots: list[Gate], rule: Callable[[views.View], Real], reason: str
+    question: Question,
+    roots: list[Gate],
+    order: int,
+    rule: Callable[[views.View], Real],
+    reason: str,
 ) -> float:
     """Average the closed form at each draw of the sampled variables (Rao-Blackwell)."""
     if not question.sampled:
         raise Declined(reason)
     points = question.points(reason)
     view = views.PointsView(
-        roots, points, lambda values: _mean(question, roots, values, view.weights)
+        roots, points, lambda values: _mean(question, roots, order, values, view.weights)
     )
     return _plain(views.within(view, rule))

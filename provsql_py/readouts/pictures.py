@@ -10,10 +10,11 @@ import numpy as np
 
 from provsql_py.errors import Declined, InvalidArgument
 from provsql_py.inference.questions import Question
-from provsql_py.readouts import distributions, sampled
+from provsql_py.readouts import distributions
 from provsql_py.readouts.laws.averaged import LEAST_TAIL
 from provsql_py.readouts.laws.base import Law
 from provsql_py.readouts.laws.numbers import Real
+from provsql_py.readouts.tallies import Tally
 
 Result = TypeVar("Result")
 Curves = dict[str, list[dict[str, float]]]
@@ -47,24 +48,17 @@ def _of_law(law: Law) -> Shape:
     )
 
 
-def _of_draws(values: Real, drawn: sampled.Sample) -> Shape:
-    if not np.isfinite(values).all():
+def _of_draws(drawn: Tally) -> Shape:
+    low, high = drawn.values[[0, -1]]
+    if math.isinf(low) or math.isinf(high):
         raise InvalidArgument("a draw of x is infinite")
-    order = np.argsort(values)
-    ordered, reached = values[order], np.append(0.0, np.cumsum(drawn.weights[order]))
-    distinct = np.unique(values)
-    return Shape(
-        ordered[0],
-        ordered[-1],
-        lambda levels: sampled.quantiles(values[:, None], drawn, np.array(levels))[:, 0],
-        lambda x: reached[np.searchsorted(ordered, x)] / reached[-1],
-        distinct if len(distinct) < len(values) / 20 else None,
-    )
+    atoms = drawn.values if len(drawn.values) < drawn.size / 20 else None
+    return Shape(low, high, drawn.quantiles, drawn.below, atoms)
 
 
 def _draw(question: Question, picture: Callable[[Shape], Result]) -> Result:
     return distributions.describe(
-        question, lambda law: picture(_of_law(law)), lambda *draws: picture(_of_draws(*draws))
+        question, lambda law: picture(_of_law(law)), lambda drawn: picture(_of_draws(drawn))
     )
 
 
@@ -114,11 +108,9 @@ def curves(question: Question, samples: int) -> Curves:
         masses = np.exp(np.ravel(law.log_mass(atoms[:, None]))) if len(atoms) else atoms
         return _curves(_of_law(law), samples, atoms, masses, law)
 
-    def from_draws(values: Real, drawn: sampled.Sample) -> Curves:
-        atoms, places, counts = np.unique(values, return_inverse=True, return_counts=True)
-        kept = (counts > max(5, len(values) / 200)) | (not question.gates[0].continuous)
-        masses = np.bincount(places, drawn.weights)
-        return _curves(_of_draws(values, drawn), samples, atoms[kept], masses[kept], None)
+    def from_draws(drawn: Tally) -> Curves:
+        kept = drawn.masses > max(5.5 * drawn.heaviest, 1 / 200) * question.gates[0].continuous
+        return _curves(_of_draws(drawn), samples, drawn.values[kept], drawn.masses[kept], None)
 
     return distributions.describe(question, from_law, from_draws)
 

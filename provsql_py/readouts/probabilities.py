@@ -19,10 +19,11 @@ from provsql_py.readouts import elimination, sampled, supports, views
 from provsql_py.readouts.laws.numbers import Real, Tails, log_complement, quietly
 from provsql_py.readouts.rules import domains
 from provsql_py.readouts.rules.frames import Frame
-from provsql_py.runtime import Settings
+from provsql_py.runtime import Settings, poll, polling
 
 _ENOUGH_HITS = 25
 _MORE_NUMBERS = 3e7  # that further draws for a rare event may take
+_LOG_SETTLED = math.log(1e-12)
 _MOST_TIES = 0.005
 _LARGEST_ERROR = 0.2  # of a sampled log probability
 
@@ -52,6 +53,8 @@ def _chances(question: Question, event: Gate) -> Tails:
     if question.condition is not gates.ONE:
         raise Declined(reason)
     exact_settings = question.settings._replace(rv_mc_samples=0)
+    with suppress(Declined):
+        return _beyond_the_nodes(question, event, exact_settings)
     if not views.may_sample(question):
         with suppress(Declined):
             return _as_evidence(question, event, exact_settings, True)
@@ -98,6 +101,20 @@ def _rule(view: views.View) -> Tails:
     return tails
 
 
+def _beyond_the_nodes(question: Question, event: Gate, settings: Settings) -> Tails:
+    """An event that is all but settled at every node, though its far tail is not resolved."""
+    if not views.is_quadrature(question):
+        raise Declined("the posterior has no nodes")
+    holds, fails = views.within(views.nodes_view(question, [event], checked=False), _rule)
+    if not -math.inf < min(holds, fails) < _LOG_SETTLED:
+        raise Declined("the event is uncertain at some node")
+    if holds < fails:
+        with suppress(Declined):
+            return _as_evidence(question, event, settings, True)
+        runtime.warn("a probability below 1e-12 is beyond the quadrature, so its digits are rough")
+    return holds, fails
+
+
 def _estimate(question: Question, event: Gate, reason: str) -> tuple[Tails, float]:
     """From the posterior's draws, with the effective number of them on the rarer side."""
     if question.sampled:
@@ -115,7 +132,7 @@ def _estimate(question: Question, event: Gate, reason: str) -> tuple[Tails, floa
             "two continuous variables are equal in many draws, because they lie within rounding "
             "error of an end of their range, so draws cannot compare them"
         )
-    sides = drawn.weights * drawn.column(), drawn.weights * (1 - drawn.column())
+    sides = [drawn.weights * (drawn.column() == truth) for truth in polling((1, 0))]
     return _logs(*map(np.sum, sides)), min(map(_effective, sides))
 
 
@@ -130,6 +147,7 @@ def _ties(event: Gate) -> list[Gate]:
 
 
 def _effective(weights: Real) -> float:
+    poll()
     return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from provsql_py.circuit import gates
 from provsql_py.circuit.gates import make
 from provsql_py.errors import Declined, InferenceFailed
+from provsql_py.families._integration import legendre
 from provsql_py.inference.questions import Question
 from provsql_py.readouts import effort, moments, probabilities, sampled, supports, views
 from provsql_py.readouts.laws.base import Law
@@ -16,6 +17,7 @@ from provsql_py.readouts.laws.extreme import Extreme
 from provsql_py.readouts.laws.log_odds import comparable
 from provsql_py.readouts.laws.member import batched
 from provsql_py.readouts.laws.numbers import Real, Scaled, level_at, quietly
+from provsql_py.readouts.tallies import blockwise
 
 _ORDER = 20
 _DEPTH = 8.6  # the normal score beyond which an arm's tail is left out
@@ -40,9 +42,7 @@ def probability_best(question: Question) -> list[float]:
         tied = max(0.0, 1 - ahead - behind) / 2
         return [float(ahead + tied), float(behind + tied)]
     drawn = sampled.sample(question, reason)
-    values = np.hstack(drawn.values)
-    wins = values == values.max(axis=1, keepdims=True)
-    chances = drawn.weights @ (wins / wins.sum(axis=1, keepdims=True))
+    chances = drawn.weights @ blockwise(_wins, *drawn.values)
     # An arm that never won gets half of one draw, so that no estimate is 0 or 1 by chance.
     chances = np.where(chances > 0, chances, drawn.weights @ drawn.weights / 2)
     return (chances / chances.sum()).tolist()
@@ -63,10 +63,20 @@ def expected_loss(question: Question) -> list[float]:
             )
             return [moments.moment(question, gap, 1, False) for gap in gaps]
     drawn = sampled.sample(question, reason)
-    values = np.hstack(drawn.values)
-    losses = values.max(axis=1, keepdims=True) - values
+    losses = blockwise(_losses, *drawn.values)
     sampled.require_light(losses, drawn.weights)
     return (drawn.weights @ losses).tolist()
+
+
+def _losses(*arms: Real) -> Real:
+    values = np.hstack(arms)
+    return values.max(axis=1, keepdims=True) - values
+
+
+def _wins(*arms: Real) -> Real:
+    values = np.hstack(arms)
+    wins = values == values.max(axis=1, keepdims=True)
+    return wins / wins.sum(axis=1, keepdims=True)
 
 
 def _laws(view: views.View) -> list[Law]:
@@ -106,17 +116,15 @@ def _exact_losses(view: views.View) -> Real:
 def _chance_of(place: int, laws: Sequence[Law]) -> float:
     """Tied with k others an arm wins with chance 1 / (k + 1), which is ∫ t^k dt from 0 to 1."""
     others = [*laws[:place], *laws[place + 1 :]]
-    nodes, weights = np.polynomial.legendre.leggauss(
-        1 + sum(not law.continuous for law in others) // 2
-    )
+    nodes, weights = legendre(1 + sum(not law.continuous for law in others) // 2)
 
     def integrand(x: Real) -> list[Scaled]:
         logs = np.zeros((*x.shape, len(nodes)))
         for law in others:
             effort.spend(x.size)
             below, tied = law.compare("lt", x)[0][..., None], law.log_mass(x)[..., None]
-            logs += np.logaddexp(below, tied + np.log((nodes + 1) / 2))
-        return [Scaled(1.0, np.logaddexp.reduce(logs + np.log(weights / 2), axis=-1))]
+            logs += np.logaddexp(below, tied + np.log(nodes))
+        return [Scaled(1.0, np.logaddexp.reduce(logs + np.log(weights), axis=-1))]
 
     corners = {float(np.sum(corner)) for law in others for corner in law.corners()}
     return float(np.sum(laws[place].integrate(integrand, (1,), sorted(corners))[0].plain))
@@ -136,11 +144,11 @@ def _rule() -> tuple[Real, Real, Real, Real]:
 
     One gives the integrals up to each node, the other the two highest Legendre coefficients.
     """
-    legendre = np.polynomial.legendre
-    nodes, weights = legendre.leggauss(_ORDER)
-    to_coefficients = np.linalg.inv(legendre.legvander(nodes, _ORDER - 1))
-    partial = legendre.legvander(nodes, _ORDER) @ legendre.legint(to_coefficients, lbnd=-1)
-    return (nodes + 1) / 2, weights / 2, partial.T / 2, to_coefficients[-2:].T
+    nodes, weights = legendre(_ORDER)
+    powers = np.polynomial.legendre.legvander(2 * nodes - 1, _ORDER)
+    to_coefficients = np.linalg.inv(powers[:, :-1])
+    partial = powers @ np.polynomial.legendre.legint(to_coefficients, lbnd=-1)
+    return nodes, weights, partial.T / 2, to_coefficients[-2:].T
 
 
 class _Grid:

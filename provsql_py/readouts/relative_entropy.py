@@ -11,8 +11,8 @@ from provsql_py.readouts import distributions, sampled, supports
 from provsql_py.readouts.information import draw_cells, expect, is_tabulated, law_cells, plug_in
 from provsql_py.readouts.laws.base import Law
 from provsql_py.readouts.laws.member import Member
-from provsql_py.readouts.laws.numbers import Real, Scaled, quietly
-from provsql_py.readouts.sampled import Sample
+from provsql_py.readouts.laws.numbers import Real, Scaled, before, quietly
+from provsql_py.readouts.tallies import Tally
 
 _LEAST_TABULATED = math.log(1e-10)
 
@@ -45,20 +45,17 @@ def divergence(first: Question, second: Question) -> float:
         reason = declined.reason
     if first.gates[0].continuous != second.gates[0].continuous:
         return math.inf
-    drawn = sampled.sample(first, reason)
-    values = drawn.column()
+    drawn = sampled.sample(first, reason).tally()
     low, high = supports.of_question(second)
-    if values.min() < low or values.max() > high:
+    if drawn.values[0] < low or drawn.values[-1] > high:
         return math.inf
     if first.gates[0].continuous:
-        edges, masses = draw_cells(values, drawn)
+        edges, masses = draw_cells(drawn)
         lows, highs = edges[:-1], edges[1:]
     else:
-        highs, cells = np.unique(values, return_inverse=True)
-        lows, masses = np.nextafter(highs, -np.inf), np.bincount(cells, drawn.weights)
+        lows, highs, masses = before(drawn.values), drawn.values, drawn.masses
 
-    def from_draws(others: Real, theirs: Sample) -> Real:
-        return _sampled_masses(others, theirs, lows, highs, masses)
+    entropy = plug_in(masses, drawn)
 
     def from_law(q: Law) -> Real:
         logs = np.ravel(q.log_between(lows[:, None], highs[:, None]))
@@ -66,31 +63,32 @@ def divergence(first: Question, second: Question) -> float:
             raise Declined("p has mass beyond the nodes of q")
         return logs
 
-    logs = distributions.describe(second, from_law, from_draws)
-    return max(0.0, -plug_in(masses, drawn) - float(masses[masses > 0] @ logs[masses > 0]))
+    logs = distributions.describe(
+        second, from_law, lambda q: _sampled_masses(q, lows, highs, masses)
+    )
+    return max(0.0, -entropy - float(masses[masses > 0] @ logs[masses > 0]))
 
 
-def _sampled_masses(values: Real, drawn: Sample, lows: Real, highs: Real, wanted: Real) -> Real:
+def _sampled_masses(drawn: Tally, lows: Real, highs: Real, wanted: Real) -> Real:
     """The log masses of cells, each pooled with its neighbours until it holds some draws."""
-    order = np.argsort(values)
-    ordered, reached = values[order], np.append(0.0, np.cumsum(drawn.weights[order]))
+    ordered, reached = drawn.values, drawn.reached
     first, end = (np.searchsorted(ordered, x, "right") for x in (lows, highs))
     sparse = end - first < 10
     is_discrete = np.all(np.nextafter(lows, np.inf) == highs)
-    outside = (end == first) if is_discrete else (end == 0) | (first == len(values))
+    outside = (end == first) if is_discrete else (end == 0) | (first == len(ordered))
     if wanted[outside].sum() > 2e-3:
         raise InferenceFailed(
             "p has mass where no draw of q falls, so the divergence cannot be estimated",
             hint="Raise provsql.rv_mc_samples.",
         )
-    masses = np.maximum(reached[end] - reached[first], np.median(drawn.weights) / 2)
+    masses = np.maximum(reached[end] - reached[first], 0.5 / drawn.size)
     if not is_discrete:
-        start, stop = np.maximum(first - 5, 0), np.minimum(end + 5, len(values) - 1)
+        start, stop = np.maximum(first - 5, 0), np.minimum(end + 5, len(ordered) - 1)
         pooled = (
             (reached[stop] - reached[start]) / (ordered[stop] - ordered[start]) * (highs - lows)
         )
         masses = np.where(sparse, pooled, masses)
-    return np.log(masses) + 0.5 / np.maximum(end - first, 10)
+    return np.log(masses) + 0.5 / np.maximum((reached[end] - reached[first]) * drawn.size, 10)
 
 
 def _between(p: Law, q: Law) -> float:

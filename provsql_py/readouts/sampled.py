@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from provsql_py import runtime
 from provsql_py.circuit.gates import Gate
 from provsql_py.errors import InferenceFailed, InvalidArgument
 from provsql_py.inference.questions import Question
 from provsql_py.inference.solution import Array
+from provsql_py.readouts.tallies import Tally, blockwise
+from provsql_py.runtime import poll
 from provsql_py.samplers.psis import pareto_k
 from provsql_py.samplers.weights import normalise
 
@@ -31,6 +32,10 @@ class Sample(NamedTuple):
         """The draws of a gate without rows."""
         return self.values[place][:, 0]
 
+    def tally(self, place: int = 0) -> Tally:
+        """The same, counted."""
+        return Tally(self.column(place), self.weights)
+
 
 def weights_of(log_weights: Array | None, size: int) -> Array:
     """Weights that sum to one."""
@@ -44,21 +49,22 @@ def sample(question: Question, reason: str, roots: Sequence[Gate] | None = None)
 
 def weighted(values: list[Array], logs: Array | None, chains: int) -> Sample:
     """Draws with their log weights, as a sample."""
+    poll()
     equal = logs is None or logs.min() == logs.max()
     return Sample(values, weights_of(logs, len(values[0])), equal, chains)
 
 
 def heavy_tails(values: Array, weights: Array) -> Array:
     """Each column's Pareto k where its largest terms make its mean untrustworthy, and else NaN."""
-    terms = np.abs(values)
-    sums = weights @ terms
-    terms *= weights[:, None]
+    terms = blockwise(lambda own, weight: np.abs(own) * weight[:, None], values, weights)
+    sums = terms.sum(axis=0)
     found = np.where(np.isfinite(sums), np.nan, np.inf)
     for column in np.flatnonzero(terms.max(axis=0) > _SMALL_SHARE * sums):
-        own = terms[terms[:, column] > 0, column]
+        poll()
         far_out = abs(values[terms[:, column].argmax(), column]) > _FAR_OUT * sums[column]
-        if far_out and len(np.unique(values[:, column])) >= _FEWEST_VALUES:
-            shape = pareto_k(np.log(own))
+        if far_out and len(Tally(values[:, column], weights).values) >= _FEWEST_VALUES:
+            own = blockwise(np.log, terms[:, column])
+            shape = pareto_k(own[own > -np.inf])
             found[column] = shape if _HEAVY < shape < np.inf else np.nan
     return found
 
@@ -79,6 +85,8 @@ def require_light(values: Array, weights: Array) -> None:
 
 def quantiles(values: Array, drawn: Sample, levels: Array) -> Array:
     """The least draws at which the weights reach the levels: an array (levels, columns)."""
+    if values.shape[1] == 1:
+        return Tally(values[:, 0], drawn.weights).quantiles(levels)[:, None]
     rows = np.ascontiguousarray(values.T)
     if drawn.equal:
         places = np.ceil(levels * len(values) * (1 - 1e-12)).astype(int) - 1
@@ -90,16 +98,6 @@ def quantiles(values: Array, drawn: Sample, levels: Array) -> Array:
     return np.take_along_axis(rows, chosen, axis=1).T
 
 
-def require_reach(drawn: Sample, tail: float) -> None:
-    """Refuse a tail probability beyond the draws, whose extreme would pass for its quantile."""
-    beyond = tail / (drawn.weights @ drawn.weights)
-    hint = "Raise provsql.rv_mc_samples."
-    if beyond < 1 - 1e-9:
-        raise InferenceFailed(f"a tail of {tail:.3g} lies beyond the draws", hint=hint)
-    if beyond < 5:
-        runtime.warn(f"a tail of {tail:.3g} holds few draws, so its quantile is rough", hint)
-
-
 def effective_sizes(values: Array, drawn: Sample, squares: Array) -> Array:
     """For each column's mean. `squares` are the squared distances from those means."""
     weights = drawn.weights
@@ -108,5 +106,6 @@ def effective_sizes(values: Array, drawn: Sample, squares: Array) -> Array:
 
         share = 1 / (len(weights) * (weights @ weights))
         return share * mean_ess(values.reshape(drawn.chains, -1, values.shape[1]))
+    poll()
     sizes = (weights @ squares) / (np.square(weights) @ squares)
     return np.where(np.isfinite(sizes), sizes, 1 / (weights @ weights))

@@ -156,10 +156,10 @@ def _distinct(columns: Array) -> tuple[Array, Array]:
     return columns[:, order[fresh]], which
 
 
-def _is_bounded(question: Question, gate: Gate) -> bool:
-    from provsql_py.readouts import supports
+def _is_vouched_for(question: Question, gate: Gate) -> bool:
+    from provsql_py.readouts import tails
 
-    return supports.is_bounded(question, gate)
+    return tails.is_vouched_for(question, gate, 2)
 
 
 def _from_draws(
@@ -194,7 +194,7 @@ def _from_draws(
                 sampled.heavy_tails(values[:, heavy], drawn.weights)
             )
     for gate, own_places in cells if untrusted.any() else ():
-        if untrusted[SD, own_places].any() and _is_bounded(question, gate):
+        if untrusted[SD, own_places].any() and _is_vouched_for(question, gate):
             untrusted[:, own_places] = False
     for solution in question.sampled:
         if solution.report.ess and (solution.report.method == "smc" or len(question.sampled) > 1):

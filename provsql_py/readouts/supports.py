@@ -12,7 +12,7 @@ from provsql_py.errors import Declined
 from provsql_py.inference.posterior import Posterior
 from provsql_py.inference.questions import Question
 from provsql_py.model.conditioning import strip_names
-from provsql_py.readouts import effort, elimination
+from provsql_py.readouts import answers, effort, elimination
 from provsql_py.readouts.laws.numbers import quietly
 from provsql_py.readouts.rules import building, kinds
 from provsql_py.readouts.rules.frames import Frame
@@ -27,6 +27,9 @@ _MOST_CONDITIONS = 50
 
 def of_question(question: Question, place: int = 0) -> tuple[float, float]:
     """An interval that holds one of a question's gates."""
+    if law := answers.plain_law(question, question.gates[place]):
+        low, high = law[0].support(*law[1])
+        return float(low) + 0.0, float(high) + 0.0
     if not question.sampled:
         with suppress(Declined):
             within(View([question.gates[place]], question.condition), lambda _: None)
@@ -36,15 +39,6 @@ def of_question(question: Question, place: int = 0) -> tuple[float, float]:
         law = elimination.law(question, question.gates[place])
         return float(law.low), float(law.high)
     return under(question.targets[place], question.posterior)
-
-
-def is_bounded(question: Question, gate: Gate) -> bool:
-    """Whether this is one of the question's gates, and has every moment for that reason."""
-    if gate not in question.gates:
-        return False
-    place = question.gates.index(gate)
-    ends = under(question.targets[place], question.posterior)
-    return bool(np.isfinite(ends).all())
 
 
 def under(target: Gate, posterior: Posterior) -> tuple[float, float]:

@@ -284,7 +284,7 @@ def _views(question: Question, roots: Sequence[Gate]) -> Iterator[Callable[[], V
         yield partial(MarginalView, roots, question)
 
 
-def nodes_view(question: Question, roots: Sequence[Gate]) -> PointsView:
+def nodes_view(question: Question, roots: Sequence[Gate], checked: bool = True) -> PointsView:
     """Over all combinations of the nodes of independent quadratures."""
     solutions: list[Any] = question.sampled
     parts = [solution.points() for solution in solutions]
@@ -312,4 +312,4 @@ def nodes_view(question: Question, roots: Sequence[Gate]) -> PointsView:
             if not solution.integrates(own).all():
                 raise Declined("the nodes of the quadrature do not resolve this quantity")
 
-    return PointsView(roots, points, check)
+    return PointsView(roots, points, check if checked else lambda _: None)

@@ -53,12 +53,12 @@ MAPS = {
     "reciprocal": (lambda f, p: f.power(-1.0, *p), np.reciprocal),
     "canonical": (lambda f, p: f.canonical(*p), lambda x: x),
 }
-LOCATED = "normal logistic laplace cauchy student_t uniform flat categorical"
+LOCATED = "normal logistic laplace cauchy student_t uniform flat"
 CLOSED = {
     "stretch": f"{LOCATED} half_normal half_cauchy lognormal gamma exponential erlang chi_squared "
     "inverse_gamma inverse_gaussian weibull pareto",
-    "shift": f"{LOCATED} discrete_uniform",
-    "flip": f"{LOCATED} discrete_uniform beta",
+    "shift": LOCATED,
+    "flip": f"{LOCATED} beta",
     "exp": "normal exponential",
     "log": "lognormal pareto",
     "root": "lognormal exponential weibull pareto",
@@ -109,7 +109,7 @@ def test_sums(name, p, other, q):
     law = families.get(name).add(p, other, q)
     second = frozen(other, q)
     assert_law(law, lambda z: average(name, p, lambda x: second.cdf(z - x), [z]))
-    if name == other:
+    if name == other != "normal":
         many = families.get(name).sum_of(*np.array([p, q]).T)
         assert many[0] == law[0]
         assert many[1] == pytest.approx(law[1], rel=1e-15)

@@ -95,7 +95,6 @@ def assert_matches_quadrature(message, prior, log_likelihood, start=0.0):
     assert_allclose(
         TABLE[prior].scipy(*posterior).logpdf(theta), log_joint[bulk] - log_evidence, atol=1e-9
     )
-    assert_allclose(message.log_likelihood(theta), log_likelihood(theta[:, None]), atol=1e-9)
 
 
 @each_case

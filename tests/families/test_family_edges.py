@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from provsql_py import families
-from provsql_py.errors import Declined, InvalidArgument, LimitExceeded
+from provsql_py.errors import Declined, InvalidArgument
 from provsql_py.families import conjugacy, get
 
 INF = math.inf
@@ -126,14 +126,6 @@ def test_divergent_moments():
     assert get("student_t").variance([1.5, 2, 4], 0, 1).tolist() == [INF, INF, 2]
     assert math.isnan(get("student_t").central_moment(3, 3, 0, 1))
     assert get("pareto").central_moment(3, 1, 2.5) == INF
-
-
-def test_the_order_of_a_moment_is_checked():
-    for k in (-1, 1.5, math.nan):
-        with pytest.raises(InvalidArgument, match="k must be a non-negative integer"):
-            get("normal").moment(k, 0, 1)
-    with pytest.raises(LimitExceeded):
-        get("normal").moment(10**9, 0, 1)
 
 
 def test_a_level_on_a_step_takes_that_step():

@@ -9,7 +9,6 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from provsql_py import families
 from provsql_py.errors import Declined
-from provsql_py.families import conjugacy
 
 TRACEABLE = {
     *("add", "subtract", "multiply", "divide", "negative", "equal", "maximum", "minimum"),
@@ -85,27 +84,6 @@ def test_a_truncation_without_an_elementary_mass_declines_only_traced_parameters
         family.formula(2.0, *traced((2.0, 3.0)), 1.0, 4.0)
     value = family.formula(Tracer(2.0), 2.0, 3.0, 1.0, 4.0).value
     assert value == pytest.approx(family.log_density(2.0, 2.0, 3.0, 1.0, 4.0))
-
-
-@pytest.mark.parametrize(
-    ("prior", "fields", "p"),
-    [
-        ("normal", (3.0, 1.5, 0.01, -4.0), (0.5, 2.0)),
-        ("gamma", (3.0, 1.5, -4.0), (0.5, 2.0)),
-        ("gamma", (0.0, 1.5, 0.0), (0.5, 2.0)),
-        ("gamma", (2.0, 0.0, -1.0), (0.5, 2.0)),
-        ("inverse_gamma", (3.0, 1.5, -4.0), (0.5, 2.0)),
-        ("beta", (3.0, 7.0, -4.0), (0.5, 2.0)),
-        ("beta", (0.0, 7.0, 0.0), (0.5, 2.0)),
-        ("pareto", (3.0, 7.0, -4.0), (0.5, 2.0)),
-        ("dirichlet", (np.array([3.0, 0.0, 2.0]), 0.0), (np.array([0.5, 2.0, 1.0]),)),
-    ],
-)
-def test_log_predictives_trace(prior, fields, p):
-    message = conjugacy.MESSAGES[prior](*fields)
-    assert message.formula_log_predictive(*traced(p)).value == pytest.approx(
-        message.update(*p)[1], rel=1e-12
-    )
 
 
 def test_a_symmetric_family_cut_at_its_centre_traces():

@@ -10,12 +10,19 @@ from scipy import stats
 
 from provsql_py import families
 from provsql_py.errors import Declined, InvalidArgument
+from provsql_py.families._arrays import Level, floats, quietly
 
 ordinary = pytest.mark.parametrize(("name", "p"), cases("ordinary"), ids=case_id)
 extreme = pytest.mark.parametrize(("name", "p"), cases("extreme"), ids=case_id)
 every = pytest.mark.parametrize(("name", "p"), cases("ordinary") + cases("extreme"), ids=case_id)
 LEVELS = np.array([1e-6, 0.013, 0.21, 0.52, 0.77, 0.993, 1 - 1e-6])
 LOG_LEVELS = np.array([-5000.0, -300.0, -25.0, -7.0, -0.9])
+
+
+@quietly
+def at_log_levels(family, p, upper=False):
+    level = Level.of_log(np.array(LOG_LEVELS))
+    return family.at_level(level.flipped() if upper else level, *floats(p))
 
 
 def exact(values):
@@ -31,7 +38,7 @@ def neighbours(family, x):
 def far_points(family, p):
     """Points inside the support, from the centre far into both tails."""
     lo, hi = family.support(*p)
-    x = np.append(family.inverse_log_cdf(LOG_LEVELS, *p), family.inverse_log_sf(LOG_LEVELS, *p))
+    x = np.append(at_log_levels(family, p), at_log_levels(family, p, upper=True))
     x = np.unique(x[((x > lo) | family.discrete) & (x < hi) & (np.abs(x) < 1e300)])
     return x[(np.abs(x) > 1e-300) | (x == 0)]
 
@@ -114,12 +121,12 @@ def test_moments_match_mpmath(name, p):
 def test_inverses_undo_the_tails(name, p):
     family = families.get(name)
     slack = 1e-10 * -LOG_LEVELS
-    x = family.inverse_log_cdf(LOG_LEVELS, *p)
+    x = at_log_levels(family, p)
     finite = np.abs(x) < 1e300
     below, above = neighbours(family, np.where(finite, x, 0))
     assert (family.log_cdf(below, *p) <= LOG_LEVELS + slack)[finite].all()
     assert (family.log_cdf(x if family.discrete else above, *p) >= LOG_LEVELS - slack)[finite].all()
-    finite = np.abs(x := family.inverse_log_sf(LOG_LEVELS, *p)) < 1e300
+    finite = np.abs(x := at_log_levels(family, p, upper=True)) < 1e300
     below, above = neighbours(family, np.where(finite, x, 0))
     assert (family.log_sf(below, *p) >= LOG_LEVELS - slack)[finite].all()
     assert (family.log_sf(x if family.discrete else above, *p) <= LOG_LEVELS + slack)[finite].all()

@@ -1,10 +1,13 @@
 """What every law offers, with the defaults that follow from its tails."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from provsql_py.errors import Declined
+from provsql_py.families._arrays import LOG_SQRT_2PI
+from provsql_py.families._inversion import score_of
 from provsql_py.readouts import effort
 from provsql_py.readouts.laws import integration, inversion
 from provsql_py.readouts.laws.numbers import (
@@ -18,14 +21,12 @@ from provsql_py.readouts.laws.numbers import (
     leading,
     level_at,
     log_complement,
-    score_of,
     shape_of,
     special,
 )
 
 MAX_ATOMS = 100_000
 _QUANTILE_COST = 8  # in evaluations of a tail
-_LOG_SQRT_2PI = 0.5 * np.log(2 * np.pi)
 # Quadrature cannot see what lies within rounding of an end of the support.
 _LOG_UNRESOLVED = np.log(1e-4)
 
@@ -112,10 +113,11 @@ class Law:
             support = np.min(self.low), np.max(self.high)
             weighted = weighting(integrand, lambda k: (k, self.log_mass(k)))
             return integration.over_integers(weighted, shape, self._span, support)
-        self._require_resolved()
+        if self._is_crowded:
+            raise Declined("much of the law lies within rounding error of an end of its range")
         scores = [score_of(self.log_tails(place)) for place in self._inside(breaks)]
         return integration.over_line(
-            weighting(integrand, lambda z: (self._at_scores(z), -z * z / 2 - _LOG_SQRT_2PI)),
+            weighting(integrand, lambda z: (self._at_scores(z), -z * z / 2 - LOG_SQRT_2PI)),
             shape,
             scores,
             lambda reach: special.log_ndtr(-reach),
@@ -162,13 +164,14 @@ class Law:
     def _inside(self, breaks: Sequence[Real]) -> list[Real]:
         return [place for place in breaks if np.any((place > self.low) & (place < self.high))]
 
-    def _require_resolved(self) -> None:
-        if self.continuous and (np.isfinite(self.low).any() or np.isfinite(self.high).any()):
-            ends = np.broadcast_arrays(self.low, self.high, np.zeros(self.shape))[:2]
-            rounding = np.fmax(np.spacing(np.abs(ends)), np.finfo(float).tiny)
-            lower, upper = self.log_tails(np.stack([ends[0] + rounding[0], ends[1] - rounding[1]]))
-            if np.any((np.fmax(lower[0], upper[1]) > _LOG_UNRESOLVED) & (ends[0] < ends[1])):
-                raise Declined("much of the law lies within rounding error of an end of its range")
+    @cached_property
+    def _is_crowded(self) -> bool:
+        if not self.continuous or (np.isinf(self.low) & np.isinf(self.high)).all():
+            return False
+        ends = np.broadcast_arrays(self.low, self.high, np.zeros(self.shape))[:2]
+        rounding = np.fmax(np.spacing(np.abs(ends)), np.finfo(float).tiny)
+        lower, upper = self.log_tails(np.stack([ends[0] + rounding[0], ends[1] - rounding[1]]))
+        return bool(np.any((np.fmax(lower[0], upper[1]) > _LOG_UNRESOLVED) & (ends[0] < ends[1])))
 
 
 def weighting(integrand: Integrand, chart: Callable[[Real], tuple[Real, Real]]) -> Integrand:

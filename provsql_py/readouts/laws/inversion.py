@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from provsql_py.errors import Declined
-from provsql_py.readouts.laws.numbers import Level, Real, before, halfway, score_of
+from provsql_py.families._inversion import halfway, score_of
+from provsql_py.readouts.laws.numbers import Level, Real, before
 from provsql_py.runtime import poll
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ def invert(law: "Law", level: Level, tolerance: float = 1e-10) -> Real:
     method on it takes a handful of steps. Each narrows a bracket; where the secant leaves that,
     the bracket is halved instead, at the end by counting doubles, which cannot fail.
     """
-    goal = score_of((level.log_lower, level.log_upper))
+    goal = score_of(level.logs)
     centre, spread = law.bulk()
     spread = np.where(spread > 0, spread, 1e-3 * np.abs(centre) + 1e-300)
     x = centre + spread * goal + np.zeros(law.shape)
@@ -38,7 +39,12 @@ def invert(law: "Law", level: Level, tolerance: float = 1e-10) -> Real:
         if done.all():
             break
         x = np.where(done, np.where(np.isfinite(answer), answer, centre), x)
-        gap = score_of(law.log_tails(x)) - goal
+        if law.shape == (1,) and done.any():
+            gap = np.full(x.shape, np.nan)
+            gap[~done] = np.ravel(score_of(law.log_tails(x[~done][:, None])))
+            gap -= goal
+        else:
+            gap = score_of(law.log_tails(x)) - goal
         if np.isnan(gap[~done]).any():
             raise Declined("the distribution function has no value")
         reached = gap >= -_TIE

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from provsql_py.families._inversion import halfway
 from provsql_py.readouts.laws.base import Law
 from provsql_py.readouts.laws.numbers import (
     Integrand,
@@ -14,7 +15,6 @@ from provsql_py.readouts.laws.numbers import (
     Shape,
     Tails,
     before,
-    halfway,
     leading,
     reconcile,
     shape_of,

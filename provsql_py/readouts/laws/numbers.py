@@ -12,7 +12,6 @@ __all__ = ["Level", "Real", "log_complement", "quietly", "reconcile", "special"]
 
 Shape = tuple[int, ...]
 Tails = tuple[Real, Real]  # the logs of a probability and of its complement
-_SIGN_BIT = np.int64(-(2**63))
 
 
 class Scaled(NamedTuple):
@@ -111,26 +110,3 @@ def before(x: Real) -> Real:
 def level_at(score: Real) -> Level:
     """The level of a standard normal score."""
     return Level.of_logs(special.log_ndtr(score), special.log_ndtr(-score))
-
-
-def score_of(tails: Tails) -> Real:
-    """The standard normal score of a level."""
-    depth = special.ndtri_exp(np.minimum(*tails))
-    return np.where(tails[0] <= tails[1], depth, -depth)
-
-
-def rank_of(x: Real) -> Real:
-    """Integers in the order of the doubles, one apart for neighbours."""
-    bits = np.asarray(x, float).view(np.int64)
-    return np.where(bits < 0, _SIGN_BIT - bits, bits)
-
-
-def double_at(rank: Real) -> Real:
-    """The inverse of `rank_of`."""
-    return np.where(rank < 0, _SIGN_BIT - rank, rank).view(float)
-
-
-def halfway(low: Real, high: Real) -> Real:
-    """The double that leaves as many below it as above, between two; `low` for neighbours."""
-    first, second = rank_of(low), rank_of(high)
-    return double_at((first >> 1) + (second >> 1) + (first & second & 1))

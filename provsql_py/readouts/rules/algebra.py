@@ -20,6 +20,7 @@ from provsql_py.circuit import gates
 from provsql_py.circuit.gates import Gate, make
 from provsql_py.circuit.operations import EVENT
 from provsql_py.errors import Declined
+from provsql_py.families._moments import cumulants, from_cumulants
 from provsql_py.model.evaluation import compute
 from provsql_py.readouts import effort
 from provsql_py.readouts.laws.numbers import Real, row_sum, single
@@ -220,8 +221,8 @@ def _of_independent_sum(parts: list[Gate], power: int) -> Rule:
         own: list[Real] = [1.0] + [0.0] * power
         for order in orders:
             own[order] = yield ((part, order),)
-        totals = [a + b for a, b in zip(totals, rows.cumulants(own), strict=True)]
-    return rows.from_cumulants(totals)[power]
+        totals = [a + b for a, b in zip(totals, cumulants(own), strict=True)]
+    return from_cumulants(totals)[power]
 
 
 def _of_leaf(leaf: Gate, power: int, rest: Monomial, frame: Frame) -> Rule:

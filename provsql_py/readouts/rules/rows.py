@@ -7,32 +7,13 @@ import numpy as np
 from provsql_py.circuit import gates
 from provsql_py.circuit.gates import Gate
 from provsql_py.errors import Declined
+from provsql_py.families._moments import cumulants, from_cumulants
 from provsql_py.model.variables import has_repeats
 from provsql_py.readouts.laws.numbers import Real, row_sum
 from provsql_py.readouts.rules import algebra
 from provsql_py.readouts.rules.frames import Frame
 from provsql_py.readouts.rules.linear import form_of, merged, times
 from provsql_py.readouts.rules.traced import moment_gate
-
-
-def cumulants(moments: list[Real]) -> list[Real]:
-    """The cumulants of a centred variable from its moments, both listed from order 0."""
-    found: list[Real] = [0.0, 0.0]
-    for order in range(2, len(moments)):
-        found.append(moments[order] - _lower_terms(found, moments, order))
-    return found
-
-
-def from_cumulants(known: list[Real]) -> list[Real]:
-    """The inverse of `cumulants`."""
-    moments: list[Real] = [1.0, 0.0]
-    for order in range(2, len(known)):
-        moments.append(known[order] + _lower_terms(known, moments, order))
-    return moments
-
-
-def _lower_terms(known: list[Real], moments: list[Real], order: int) -> Real:
-    return sum(comb(order - 1, j - 1) * known[j] * moments[order - j] for j in range(2, order - 1))
 
 
 def product(values: Real, rows: int) -> Real:

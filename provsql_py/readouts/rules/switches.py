@@ -9,8 +9,9 @@ from provsql_py.circuit.gates import Gate, make
 from provsql_py.circuit.operations import COMPARISONS
 from provsql_py.circuit.walking import walk
 from provsql_py.errors import Declined
+from provsql_py.families._inversion import double_at, rank_of
 from provsql_py.readouts import effort
-from provsql_py.readouts.laws.numbers import Real, before, double_at, rank_of
+from provsql_py.readouts.laws.numbers import Real, before
 from provsql_py.readouts.rules.frames import Frame
 from provsql_py.readouts.rules.linear import form_of
 from provsql_py.readouts.rules.ranges import DOMAINS, Range, range_of
