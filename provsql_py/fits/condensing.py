@@ -12,7 +12,7 @@ sums. A class's rows are replaced by the fewest that have the same sums:
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,7 +52,9 @@ def condensed(observation: Gate) -> Gate:
     name, parameters = leaf.data.name, list(leaf.args)
     sums = _expanded(parameters[0]) if name in ("normal", "lognormal", "poisson") else []
     varying = [product for product in sums if product.holes]
-    columns = [reduce(np.multiply, [hole.number for hole in each.holes]) for each in varying]
+    columns: list[Any] = [
+        reduce(np.multiply, [hole.number for hole in each.holes]) for each in varying
+    ]
     data = np.broadcast_to(datum.number, observation.rows)
     with np.errstate(all="ignore"):
         if name in ("normal", "lognormal"):

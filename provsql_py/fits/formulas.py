@@ -1,206 +1,218 @@
-"""The posterior mean of a gate as a formula in its literals, which are called holes here.
+"""A readout of a row as a formula in its numbers: see `shapes`.
 
-The mean is a sum of terms, each a product of holes and one of: a gate without holes, whose mean is
-found once; or a link function of such a sum, which is averaged over the fit's points.
+A formula declines a row that needs more care than it takes.
 """
 
-from collections.abc import Sequence
-from itertools import combinations_with_replacement, product
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import combinations_with_replacement
+from typing import Any
 
 import numpy as np
 
-from provsql_py.circuit import gates
+from provsql_py import families
+from provsql_py.circuit import gates, laws
 from provsql_py.circuit.gates import Gate, make
-from provsql_py.circuit.operations import ARITHMETIC
+from provsql_py.circuit.operations import ARITHMETIC, MIRRORED, NUMBER, ORDERINGS
 from provsql_py.circuit.walking import walk
 from provsql_py.errors import Declined
+from provsql_py.fits.points import Points
+from provsql_py.fits.products import Coefficients, Product, products_of
+from provsql_py.fits.row_laws import RowLaw
+from provsql_py.fits.shapes import LINKS, Shape
 from provsql_py.inference.posterior import Posterior
 from provsql_py.inference.questions import Question
-from provsql_py.model.simulation import Simulation
+from provsql_py.inference.solution import Draws, Solution
 from provsql_py.readouts import answers, moments
 
-_MOST_TERMS = 1000
+Formula = Callable[..., Any]
+
 _MOST_COVARYING = 32
 _CANCELLED = 1e-6
-_LOCATION_SCALE = ("normal", "logistic", "laplace")
-_LINKS = ("sigmoid", "normal_cdf", "exp")
-# Nodes below the first share are left out, and those below the second must add next to nothing.
-_DROPPED, _OUTERMOST, _NEXT_TO_NOTHING = 1e-14, 1e-11, 1e-7
-# The lattice's error is about the square of what it shows at half its frequency.
-_RESOLVED = 1e-3
-_LARGEST_DRAW_SHARE = 0.02
+_LIGHT_TAILED = ("normal", "logistic", "laplace")
+_INVERSES = {"sigmoid": "logit", "normal_cdf": "normal_quantile", "exp": "ln"}
 
 
-class Term(NamedTuple):
-    holes: tuple[int, ...]
-    factor: Gate
+class Formulas:
+    """Makes formulas for one posterior."""
 
+    def __init__(self, posterior: Posterior) -> None:
+        self._posterior = posterior
+        self._points: dict[tuple[Solution | None, bool], Points] = {}
+        self._size = 0
 
-class Formula:
-    """Called with the holes' values and then 1. Declines a row that needs more care than it takes."""
+    @property
+    def size(self) -> int:
+        """Roughly the bytes that the formulas hold."""
+        return self._size + sum(points.size for points in self._points.values())
 
-    def __init__(self, root: Gate, holes: Sequence[Gate], posterior: Posterior) -> None:
-        forms, holed = _forms(root, holes)
-        terms = forms[root]
-        self._holes = _places(terms)
-        self._means = np.array(
-            [0.0 if t.factor in holed else _mean(t.factor, posterior) for t in terms]
+    def mean(self, root: Gate, shape: Shape) -> Formula:
+        if root.op in ORDERINGS:
+            return self._probability(root, shape)
+        known, leaf = self._apart(laws.coin_of(root) or root, shape)
+        with suppress(Declined):
+            if leaf:
+                known, leaf = _sum(known, _mean_given_parameters(leaf, shape)), None
+            products = _shared_products(known, shape)
+            coefficients = Coefficients(products)
+            means = np.array([answers.mean(self._ask(each.factor)) for each in products])
+            return lambda numbers: float(coefficients(numbers).dot(means))
+        return partial(self._law(known, leaf, shape, spread=bool(leaf)).moment, variance=False)
+
+    def variance(self, root: Gate, shape: Shape) -> Formula:
+        known, leaf = self._apart(root, shape)
+        with suppress(Declined):
+            return self._quadratic_form(_sum(known, leaf and _standardised(leaf, shape)), shape)
+        return partial(self._law(known, leaf, shape).moment, variance=True)
+
+    def quantiles(self, root: Gate, shape: Shape) -> Formula:
+        """The formula also takes the levels."""
+        links, law = self._ranked(root, shape)
+
+        def formula(numbers: np.ndarray, levels: Sequence[float]) -> list[float]:
+            found = law.quantiles(numbers, levels)
+            for link in reversed(links):
+                found = ARITHMETIC[link](found).tolist()
+            return found
+
+        return formula
+
+    def cdf(self, root: Gate, shape: Shape, op: str = "le") -> Formula:
+        """The formula also takes the threshold."""
+        links, law = self._ranked(root, shape)
+
+        def formula(numbers: np.ndarray, threshold: float) -> float:
+            for link in links:
+                threshold = float(ARITHMETIC[_INVERSES[link]](threshold))
+            if not math.isfinite(threshold):
+                raise Declined("the threshold is outside the range")
+            return law.probability(numbers, op, threshold)
+
+        return formula
+
+    def _probability(self, event: Gate, shape: Shape) -> Formula:
+        op, (left, right) = event.op, event.args
+        if left in shape.holes:
+            op, left, right = MIRRORED[op], right, left
+        if (place := shape.holes.get(right)) is None:
+            return partial(self.cdf(make("sub", left, right), shape, op), threshold=0.0)
+        formula = self.cdf(left, shape, op)
+        return lambda numbers: formula(numbers, numbers.item(place))
+
+    def _ranked(self, root: Gate, shape: Shape) -> tuple[list[str], RowLaw]:
+        """The rising functions around a root, outermost first, and the law of what is inside."""
+        links = []
+        while root.op in LINKS:
+            links.append(root.op)
+            root = root.args[0]
+        if root.op == "rv" and root.data.name == "lognormal" and root.identity == shape.fresh:
+            links.append("exp")
+            root = gates.leaf(families.get("normal"), root.args, root.identity)
+        known, leaf = self._apart(root, shape)
+        if links and leaf and leaf.data.discrete:
+            raise Declined("rounding could move a count across the threshold")
+        law = self._law(known, leaf, shape)
+        if law.is_determined and not law.points.are_draws:  # nodes do not resolve a step
+            if not law.points.are_nodes or len(shape.variables([root])) < 2:
+                raise Declined("the ordinary way is exact")
+            law = self._law(known, leaf, shape, drawn=True)
+        return links, law
+
+    def _apart(self, root: Gate, shape: Shape) -> tuple[Any, Gate | None]:
+        """The root as a sum of what the posterior knows and the new leaf. Either may be None."""
+        summands = list(root.args) if root.op == "add" else [root]
+        leaf = next(
+            (each for each in summands if each.op == "rv" and each.identity == shape.fresh), None
         )
-        self._links = [
-            (place, _Link(term.factor.op, forms[term.factor.args[0]], holed, posterior))
-            for place, term in enumerate(terms)
-            if term.factor in holed
-        ]
-        self.size = 1000 + sum(link.size for _, link in self._links)
+        if leaf:
+            summands.remove(leaf)
+        parts = [*summands, *(leaf.args if leaf else ())]
+        variables = shape.variables(parts)
+        if not variables or not all(
+            each.rows or self._posterior.mentions(each.identity) for each in variables
+        ):
+            raise Declined("the expression is not about the posterior's variables alone")
+        if any(part.kind != NUMBER or part.flags & gates.PLATE for part in parts):
+            raise Declined("the expression is not a number, or holds an aggregate")
+        return _sum(*summands), leaf
 
-    def __call__(self, values: np.ndarray) -> float:
-        for place, link in self._links:
-            self._means[place] = link(values)
-        return float(_products(values, self._holes) @ self._means)
+    def _law(
+        self,
+        known: Any,
+        leaf: Gate | None,
+        shape: Shape,
+        *,
+        drawn: bool = False,
+        spread: bool = True,
+    ) -> RowLaw:
+        parts = [*([known] if known else ()), *(leaf.args if leaf else ())]
+        question = Question(shape.variables(parts), self._posterior, jointly=False)
+        if len(question.sampled) > 1:
+            raise Declined("the expression spans several sampled parts")
+        solution = next(iter(question.sampled), None)
+        if (solution, drawn) not in self._points:
+            draws = solution.points() if solution else Draws(1, {})
+            if drawn or (solution and not draws.quadrature):
+                draws = question.points("a formula needs draws")
+            self._points[solution, drawn] = Points(self._posterior, solution, draws)
+        return RowLaw(known, leaf, shape, self._points[solution, drawn], spread=spread)
 
+    def _ask(self, *targets: Gate) -> Question:
+        return Question(targets, self._posterior)
 
-class Spread:
-    """Like `Formula`, for the variance of a sum without link functions."""
-
-    def __init__(self, root: Gate, holes: Sequence[Gate], posterior: Posterior) -> None:
-        forms, holed = _forms(root, holes)
-        terms = [term for term in forms[root] if term.factor.flags]
-        if not 0 < len(terms) <= _MOST_COVARYING or any(term.factor in holed for term in terms):
-            raise Declined("the variance is no quadratic form in the literals")
-        self._holes, self._covariances = _places(terms), np.empty((len(terms),) * 2)
-        for first, second in combinations_with_replacement(range(len(terms)), 2):
-            question = Question([terms[first].factor, terms[second].factor], posterior)
+    def _quadratic_form(self, root: Gate, shape: Shape) -> Formula:
+        products = [product for product in _shared_products(root, shape) if product.factor.flags]
+        if not 0 < len(products) <= _MOST_COVARYING:
+            raise Declined("the variance is no small quadratic form in the numbers")
+        coefficients, covariances = Coefficients(products), np.empty((len(products),) * 2)
+        for first, second in combinations_with_replacement(range(len(products)), 2):
+            question = self._ask(products[first].factor, products[second].factor)
             covariance = moments.covariance(question, scaled=False)
-            self._covariances[first, second] = self._covariances[second, first] = covariance
-        self.size = 1000 + self._covariances.nbytes
+            covariances[first, second] = covariances[second, first] = covariance
+        self._size += covariances.nbytes
 
-    def __call__(self, values: np.ndarray) -> float:
-        coefficients = _products(values, self._holes)
-        variance = float(coefficients @ self._covariances @ coefficients)
-        if not variance > _CANCELLED * (coefficients**2 @ self._covariances.diagonal()):
-            raise Declined("the terms cancel")
-        return variance
+        def formula(numbers: np.ndarray) -> float:
+            own = coefficients(numbers)
+            variance = float(own @ covariances @ own)
+            if not variance > _CANCELLED * (own**2 @ covariances.diagonal()):
+                raise Declined("the terms cancel")
+            return variance
 
-
-class _Link:
-    def __init__(self, op: str, terms: list[Term], holed: set[Gate], posterior: Posterior) -> None:
-        if any(term.factor in holed for term in terms):
-            raise Declined("one link function stands inside another")
-        question = Question([term.factor for term in terms], posterior)
-        simulation = Simulation(question.gates, question.drawn)
-        if len(question.sampled) != 1 or simulation.drawn:
-            raise Declined("the fit's points do not determine the argument of a link function")
-        (solution,) = question.sampled
-        points = solution.points()
-        logs = np.zeros(points.size) if points.log_weights is None else points.log_weights
-        shares = np.exp(logs - logs.max())
-        shares /= shares.sum()
-        kept = shares > _DROPPED
-        rows = [shares]
-        if points.quadrature:
-            signs = 1 - 2 * (solution.lattice.indices.T % 2)  # type: ignore[attr-defined]
-            rows += [
-                shares * (shares < _OUTERMOST) / _NEXT_TO_NOTHING,
-                *(shares * signs / _RESOLVED),
-            ]
-        self._weights = np.array(rows)[:, kept].copy()
-        self._factors = np.hstack(simulation.run(points.size, values=points.values))[kept].T.copy()
-        self._holes, self._op = _places(terms), op
-        self._watch_draws = op == "exp" and not points.quadrature
-        self.size = self._factors.nbytes + self._weights.nbytes
-
-    def __call__(self, values: np.ndarray) -> float:
-        arguments = _products(values, self._holes) @ self._factors
-        if self._op == "sigmoid":  # in place, which halves the time
-            outputs = np.exp(np.negative(arguments, out=arguments), out=arguments)
-            outputs += 1
-            np.reciprocal(outputs, out=outputs)
-        else:
-            outputs = ARITHMETIC[self._op](arguments)
-        mean, *doubts = (self._weights @ outputs).tolist()
-        if self._watch_draws:
-            doubts.append((self._weights[0] * outputs).max() / _LARGEST_DRAW_SHARE)
-        if not mean > max(map(abs, doubts), default=0.0):
-            raise Declined("the points do not resolve this row")
-        return mean
+        return formula
 
 
-def _mean(gate: Gate, posterior: Posterior) -> float:
-    return answers.moment(Question([gate], posterior), 1, False)
+def _sum(*summands: Gate | None) -> Any:
+    present = [summand for summand in summands if summand]
+    return make("add", *present) if present else None
 
 
-def _places(terms: list[Term]) -> np.ndarray:
-    """A column of holes for each term, filled up with the place of the final 1."""
-    degree = max(1, *(len(term.holes) for term in terms))
-    return np.array([term.holes + (-1,) * (degree - len(term.holes)) for term in terms]).T
+def _shared_products(root: Gate, shape: Shape) -> list[Product[int]]:
+    """Those whose factors have moments that the ordinary way finds once for all rows."""
+    if shape.members:
+        raise Declined("a factor differs from row to row")
+    return products_of(root, shape.holes)
 
 
-def _products(values: np.ndarray, places: np.ndarray) -> np.ndarray:
-    return values[places[0]] if len(places) == 1 else values[places].prod(axis=0)
-
-
-def _forms(root: Gate, holes: Sequence[Gate]) -> tuple[dict[Gate, list[Term]], set[Gate]]:
-    """Each gate that has a hole under it as a sum of terms, and the set of those gates."""
-    forms = {hole: [Term((place,), gates.UNIT)] for place, hole in enumerate(holes)}
-    holed = set(holes)
-    for gate in walk([root], lambda gate: gate not in holed):
-        if holed.isdisjoint(gate.args):
-            forms[gate] = [Term((), gate)]
-            continue
-        parts = [forms[arg] for arg in gate.args]
-        if gate.op in _LINKS:
-            terms = [Term((), gate)]
-        elif gate.op in ("add", "sub", "neg"):
-            last = parts.pop()
-            terms = [term for part in parts for term in part]
-            terms += (
-                last
-                if gate.op == "add"
-                else _multiplied([last, [Term((), gates.value(-1))]], holed)
-            )
-        elif gate.op == "mul":
-            terms = _multiplied(parts, holed)
-        else:
-            raise Declined(f"a literal stands under {gate.op}")
-        if len(terms) > _MOST_TERMS:
-            raise Declined("the formula has too many terms")
-        forms[gate] = terms
-        holed.add(gate)
-    return forms, holed
-
-
-def _multiplied(parts: list[list[Term]], holed: set[Gate]) -> list[Term]:
-    if np.prod([len(part) for part in parts], dtype=float) > _MOST_TERMS:
-        raise Declined("the formula has too many terms")
-    terms = []
-    for choice in product(*parts):
-        factors = [term.factor for term in choice if term.factor is not gates.UNIT]
-        if len(factors) > 1 and not holed.isdisjoint(factors):
-            raise Declined("a link function is multiplied by more than a literal")
-        factor = make("mul", *factors) if factors else gates.UNIT
-        terms.append(Term(sum((term.holes for term in choice), ()), factor))
-    return terms
-
-
-def standardised(leaf: Gate, holes: Sequence[Gate]) -> Gate:
+def _standardised(leaf: Gate, shape: Shape) -> Gate:
     """A leaf as its location plus its scale times noise that has no holes."""
-    if leaf.data.name not in _LOCATION_SCALE:
-        raise Declined(f"the variance of this {leaf.data.name} is no formula")
+    if leaf.data.name not in _LIGHT_TAILED:
+        raise Declined(f"the variance of this {leaf.data.name} is no quadratic form")
     noise = gates.leaf(leaf.data, (gates.NOUGHT, gates.UNIT), "#noise")
-    return make("add", without_noise(leaf, holes), make("mul", leaf.args[1], noise))
+    return make("add", _mean_given_parameters(leaf, shape), make("mul", leaf.args[1], noise))
 
 
-def without_noise(leaf: Gate, holes: Sequence[Gate]) -> Gate:
-    """The mean of a leaf given its parameters, where those cannot leave their domains."""
+def _mean_given_parameters(leaf: Gate, shape: Shape) -> Gate:
+    """Where those cannot leave their domains."""
     name, (first, *others) = leaf.data.name, leaf.args
-    if name in _LOCATION_SCALE:
-        if others[0] in holes or set(holes).isdisjoint(walk(others)):
+    if name in _LIGHT_TAILED:
+        if others[0] in shape.holes or {*shape.holes, *shape.members}.isdisjoint(walk(others)):
             return first
     elif (name == "poisson" and first.op == "exp") or (
-        name == "bernoulli" and first.op in _LINKS[:2]
+        name == "bernoulli" and first.op in LINKS[:2]
     ):
         return first
-    elif name == "binomial" and first in holes and others[0].op in _LINKS[:2]:
+    elif name == "binomial" and first in shape.holes and others[0].op in LINKS[:2]:
         return make("mul", first, *others)
-    raise Declined(f"the mean of this {name} is no formula")
+    raise Declined(f"the mean of this {name} is no sum of products")

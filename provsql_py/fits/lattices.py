@@ -15,7 +15,7 @@ from provsql_py.fits.records import labels
 from provsql_py.inference.quadrature import MOST_DIMENSIONS, most_nodes
 from provsql_py.inference.quadrature.frames import Frame
 from provsql_py.inference.quadrature.lattice import Lattice, spectrum
-from provsql_py.inference.quadrature.nodes import Nodes
+from provsql_py.inference.quadrature.nodes import Coordinates, Nodes
 from provsql_py.inference.solution import Request
 from provsql_py.lowering.lowered import Lowered, lower
 from provsql_py.model.parts import Model
@@ -126,7 +126,7 @@ def _evaluated(lattice: Lattice) -> tuple[np.ndarray, np.ndarray]:
     return indices, lattice.logs[known] - lattice.frame.place(indices)[1]
 
 
-def _landmark(lowered: Lowered, frame: Frame) -> np.ndarray:
+def _landmark(lowered: Coordinates, frame: Frame) -> np.ndarray:
     point = frame.place(np.ones((1, len(frame.centre))))[0]
     return np.hstack(list(lowered.values(point).values()))[0]
 

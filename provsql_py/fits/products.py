@@ -2,8 +2,10 @@
 
 import itertools
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
 
 from provsql_py.circuit import gates
 from provsql_py.circuit.gates import Gate, make
@@ -22,6 +24,20 @@ class Product(NamedTuple, Generic[Hole]):
     linked: bool = False
 
 
+class Coefficients:
+    """Of products whose holes are places in an array of numbers. Its last number is 1."""
+
+    def __init__(self, products: Sequence[Product[int]]) -> None:
+        degree = max(1, *(len(product.holes) for product in products))
+        self._places = np.array(
+            [(*holes, *[-1] * (degree - len(holes))) for holes, *_ in products]
+        ).T
+        self._only = self._places[0] if degree == 1 else None
+
+    def __call__(self, literals: np.ndarray) -> np.ndarray:
+        return literals[self._places].prod(axis=0) if self._only is None else literals[self._only]
+
+
 def products_of(
     root: Gate, holes: Mapping[Gate, Hole], links: Collection[str] = ()
 ) -> list[Product[Hole]]:
@@ -37,7 +53,8 @@ def products_of(
             sums[gate] = [Product((), gate, True)]
         elif gate.op in ("add", "sub", "neg"):
             if gate.op != "add":
-                parts[-1] = _multiplied([parts[-1], [Product((), gates.value(-1))]])
+                minus: list[Product[Hole]] = [Product((), gates.value(-1))]
+                parts[-1] = _multiplied([parts[-1], minus])
             _require_few(sum(map(len, parts)))
             sums[gate] = [product for part in parts for product in part]
         elif gate.op == "mul":

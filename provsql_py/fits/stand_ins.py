@@ -19,7 +19,7 @@ Texts = dict[Gate, str]
 
 
 def stored_in(fits: Sequence[Gate]) -> Texts:
-    found = {}
+    found: Texts = {}
     for fit in fits:
         if texts := format.read_stand_ins(fit.data):
             found |= {plate: texts[key] for plate in _large(fit) if (key := _key(plate)) in texts}

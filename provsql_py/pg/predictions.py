@@ -1,9 +1,9 @@
-"""The short way to a mean or a variance, for a query that asks it of many rows under one evidence."""
+"""The short way to a readout, for a query that asks it of many rows under one evidence."""
 
 from collections import Counter
 from collections.abc import Callable
 from functools import lru_cache, wraps
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from provsql_py.circuit import gates
 from provsql_py.circuit.storage import is_token
@@ -11,38 +11,39 @@ from provsql_py.inference.posterior import Posterior
 from provsql_py.inference.questions import posterior_of
 from provsql_py.pg import settings
 from provsql_py.pg.values import load_evidence
-from provsql_py.runtime import Settings
 
 if TYPE_CHECKING:
     from provsql_py.fits.predicting import Predictor
 
-Readout = Callable[[str | None, str | None], float | None]
+Readout = Callable[..., Any]
 _CONDITIONED = "conditioned("
 _LONGEST_ROW = 20_000
 # A query that reads each of many evidences a few times has no use for a predictor.
 _ROWS_BEFORE_A_PREDICTOR = 8
 _MOST_COUNTED = 64
-_ANY_SETTINGS = Settings()
 _calls: Counter[int] = Counter()
 
 
-def predicting(ordinary: Readout) -> Readout:
-    """Speeds up `variance`, or a readout that gives a mean."""
+def predicting(readout: str) -> Callable[[Readout], Readout]:
+    """Speeds up a function of a value, an evidence and more. `readout` names its kind of formula."""
 
-    @wraps(ordinary)
-    def readout(x: str | None, evidence: str | None) -> float | None:
-        if x is None or len(x) > _LONGEST_ROW or x.count("(") < 2:
-            return ordinary(x, evidence)
-        target, given = (x, evidence) if evidence else _split(x)
-        if not given or (posterior := _much_used(given)) is None:
-            return ordinary(x, evidence)
-        predictor = _predictor(posterior, ordinary)
-        answer = predictor.quick(target)
-        if answer is None and (answer := ordinary(x, evidence)) is not None:
-            predictor.learn(target, answer)
-        return answer
+    def decorate(ordinary: Readout) -> Readout:
+        @wraps(ordinary)
+        def function(x: str | None, evidence: str | None, *arguments: Any) -> Any:
+            if x is None or len(x) > _LONGEST_ROW:
+                return ordinary(x, evidence, *arguments)
+            target, given = (x, evidence) if evidence else _split(x)
+            if not given or (posterior := _much_used(given)) is None:
+                return ordinary(x, evidence, *arguments)
+            predictor = _predictor(posterior, readout)
+            answer = predictor.quick(target, *arguments)
+            if answer is None and (answer := ordinary(x, evidence, *arguments)) is not None:
+                predictor.learn(target, answer, *arguments)
+            return answer
 
-    return readout
+        return function
+
+    return decorate
 
 
 def _split(x: str) -> tuple[str, str | None]:
@@ -56,7 +57,7 @@ def _split(x: str) -> tuple[str, str | None]:
 
 
 def _much_used(text: str) -> Posterior | None:
-    """Loading the evidence checks that its token still exists. No setting changes a fit."""
+    """Loading the evidence checks that its token still exists."""
     if len(_calls) > _MOST_COUNTED:
         _calls.clear()
     _calls[key := hash(text)] += 1
@@ -65,11 +66,11 @@ def _much_used(text: str) -> Posterior | None:
     evidence = load_evidence(text)
     if evidence.flags & (gates.INPUT | gates.CONDITIONED | gates.OBSERVED) != gates.OBSERVED:
         return None
-    return posterior_of(evidence, _ANY_SETTINGS if evidence.op == "fitted" else settings.current())
+    return posterior_of(evidence, settings.current())
 
 
-@lru_cache(maxsize=4)
-def _predictor(posterior: Posterior, readout: Readout) -> "Predictor":
+@lru_cache(maxsize=6)
+def _predictor(posterior: Posterior, readout: str) -> "Predictor":
     from provsql_py.fits.predicting import Predictor
 
-    return Predictor(posterior, variance=readout.__name__ == "variance")
+    return Predictor(posterior, readout)

@@ -43,7 +43,7 @@ def read(readout: Callable[[Question], Result], x: str, evidence: str | None) ->
     return answers.read(readout, [target(x)], load_evidence(evidence), settings.current())
 
 
-@predicting
+@predicting("mean")
 def expected(x: str | None, evidence: str | None) -> float | None:
     if x is None:
         return None
@@ -77,7 +77,7 @@ def central_moment(x: str | None, order: int | None, evidence: str | None) -> fl
     return any_moment(x, order, True, evidence)
 
 
-@predicting
+@predicting("variance")
 def variance(x: str | None, evidence: str | None) -> float | None:
     return any_moment(x, 2, True, evidence)
 
@@ -94,7 +94,12 @@ def quantile(x: str | None, level: float | None, evidence: str | None) -> float 
         return None
     if not 0 <= level <= 1:
         raise InvalidArgument(f"the argument p must be from 0 to 1, got {level}")
-    return read(lambda question: answers.quantiles(question, [level]), x, evidence)[0]
+    return quantiles(x, evidence, [level])[0]
+
+
+@predicting("quantiles")
+def quantiles(x: str, evidence: str | None, levels: list[float]) -> list[float]:
+    return read(lambda question: answers.quantiles(question, levels), x, evidence)
 
 
 def cdf(x: str | None, value: float | None, evidence: str | None) -> float | None:
@@ -102,11 +107,16 @@ def cdf(x: str | None, value: float | None, evidence: str | None) -> float | Non
         return None
     if math.isnan(value):
         raise InvalidArgument("the argument value must be a number, not NaN")
+    return _at_most(x, evidence, value)
+
+
+@predicting("cdf")
+def _at_most(x: str, evidence: str | None, value: float) -> float:
     event = gates.make("le", gates.indicator(target(x)), gates.value(value))
     return _probability(event, load_evidence(evidence))
 
 
-@predicting
+@predicting("mean")
 def probability(event: str | None, evidence: str | None) -> float | None:
     return (
         None if event is None else _probability(target(event, "e", EVENT), load_evidence(evidence))

@@ -74,6 +74,22 @@ def test_the_short_way_agrees_with_the_ordinary_one(db, model, readout):
     assert found == pytest.approx(truth, rel=1e-6, abs=1e-12)
 
 
+@pytest.mark.parametrize(
+    ("model", "target"),
+    [("linear", f"normal({LINE} + {GROUP}, {NOISE})"), ("counts", f"poisson(exp({WIDE}))")],
+)
+def test_intervals_and_distribution_functions(db, model, target):
+    def answers(x, evidence):
+        return db.rows(
+            f"""SELECT quantile({x}, 0.3{evidence}), cdf({x}, 1 + z{evidence}), i.*
+                FROM rows, models, credible_interval({x}, 0.9{evidence}) i
+                WHERE name = '{model}' ORDER BY id"""
+        )
+
+    truth = np.array(answers(f"({target} | f) * 1", ""))
+    assert np.array(answers(target, ", f")) == pytest.approx(truth, rel=1e-6, abs=1e-7)
+
+
 def test_a_fit_that_was_rolled_back_answers_nothing(db):
     query = f"SELECT expected(sigmoid({LINE}), %s::event) FROM rows"
     with db.transaction(force_rollback=True):
