@@ -12,32 +12,13 @@ from provsql_py import runtime
 BLOCK_ENTRIES = 40_000
 
 
-def rhat(draws: np.ndarray) -> np.ndarray:
-    """Rank-normalised split R-hat: the larger of that for the values and for their spread."""
-    return _by_blocks(draws, lambda halves: _rank_rhat(halves, _normal_scores(halves)))
-
-
-def bulk_ess(draws: np.ndarray) -> np.ndarray:
-    return _by_blocks(draws, lambda halves: _ess(_normal_scores(halves)))
-
-
-def tail_ess(draws: np.ndarray) -> np.ndarray:
-    """The smaller effective size for the 5% and 95% quantiles."""
-    return _by_blocks(draws, _tail_ess)
-
-
 def mean_ess(draws: np.ndarray) -> np.ndarray:
     """The effective size for the mean, without ranks."""
     return _by_blocks(draws, _ess)
 
 
-def mcse(draws: np.ndarray) -> np.ndarray:
-    """The Monte Carlo standard error of the mean."""
-    return draws.std(axis=(0, 1), ddof=1) / np.sqrt(mean_ess(draws))
-
-
 def ess_and_rhat(draws: np.ndarray) -> np.ndarray:
-    """Two rows: the smaller of bulk and tail ESS, and R-hat. They share the ranking."""
+    """Two rows: the smaller of bulk and tail ESS, and rank-normalised split R-hat."""
 
     def both(halves: np.ndarray) -> np.ndarray:
         scores = _normal_scores(halves)

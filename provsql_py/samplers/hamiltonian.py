@@ -29,6 +29,14 @@ class Window(NamedTuple):
     diverged: np.ndarray
     hit_wall: np.ndarray
 
+    def centred(self) -> tuple[np.ndarray, np.ndarray]:
+        """Draws and gradients, each chain about its own mean: where they differ is no spread."""
+        draws, gradients = (
+            (part - part.mean(axis=1, keepdims=True)).reshape(-1, part.shape[2])
+            for part in (self.draws[:, 2:], self.gradients[:, 2:])
+        )
+        return draws, gradients
+
 
 class Chains:
     """A chain from each start. They share `metric`, at first a guess from the gradients there."""
@@ -59,8 +67,13 @@ class Chains:
     def set_step(self, size: float) -> None:
         self._states[:, kernels.STEP] = size
 
-    def run(self, length: int, depth: int | None, acceptance: float | None = None) -> Window:
-        """Advance every chain; with an acceptance rate, adapt its step size and keep gradients."""
+    def run(
+        self, length: int, depth: int | None, acceptance: float | None = None, leapfrogs: int = 0
+    ) -> Window:
+        """Advance every chain; with an acceptance rate, adapt its step size and keep gradients.
+
+        With a number of `leapfrogs`, every trajectory has that length and no tree is built.
+        """
         count, _, width = self._vectors.shape
         scales, axes, stretches = self.metric
         dimension = len(scales)
@@ -70,6 +83,7 @@ class Chains:
         gradients = np.empty((count, length if acceptance else 1, dimension))
         statistics = np.empty((count, length, kernels.STATISTICS))
         self._states[:, kernels.DONE] = 0
+        self._states[:, kernels.FIXED_STEPS] = leapfrogs
         self._states[:, kernels.DEPTH_LIMIT] = depth or kernels.DEEPEST
         self._states[:, kernels.ADAPTED] = acceptance is not None
         self._states[:, kernels.WANTED_ACCEPTANCE] = acceptance or 0.0

@@ -38,14 +38,16 @@ def from_factor(factor: np.ndarray) -> Metric:
     return _stretched(scales, axes, deviations, len(scales))
 
 
-def from_draws(draws: np.ndarray, gradients: np.ndarray, old: Metric, *, dense: bool) -> Metric:
+def from_draws(
+    draws: np.ndarray, gradients: np.ndarray, old: np.ndarray, *, dense: bool = False
+) -> Metric:
     """From centred draws and gradients. A coordinate that did not move keeps its old scale."""
     with np.errstate(all="ignore"):
         spread = np.sqrt((draws**2).mean(axis=0))
         slope = np.sqrt((gradients**2).mean(axis=0))
         scales = np.where(slope > 0, np.sqrt(spread / slope), spread)
     usable = (scales > 1e-150) & (scales < 1e150)
-    scales = np.where(usable, scales, old.scales)
+    scales = np.where(usable, scales, old)
     if not dense or not usable.all() or not slope.all():
         return diagonal(scales)
     count, dimension = draws.shape

@@ -1,6 +1,7 @@
 """NUTS: four chains that share a short warm-up, and stop as soon as the goal is met."""
 
 from collections.abc import Sequence
+from math import ceil, pi
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,10 +14,12 @@ from provsql_py.samplers.modes import MOST_DIMENSIONS, all_peaks
 from provsql_py.samplers.starts import dispersed
 from provsql_py.samplers.target import Goal, Sample, Target, Unreliable
 from provsql_py.samplers.transport import Transport
-from provsql_py.tape import Tracer, Value
+from provsql_py.tape import Tracer
 
 if TYPE_CHECKING:
-    from provsql_py.samplers.hamiltonian import Chains, Window
+    from provsql_py.samplers.hamiltonian import Window
+    from provsql_py.samplers.scouting import Camp
+    from provsql_py.tape.pointwise import Pointwise
 
 # The mean acceptance rate that each level adapts to.
 ACCEPTANCES = (0.9, 0.96, 0.99)
@@ -32,22 +35,13 @@ SEPARATED_RHAT = 1.2
 def sample(
     target: Target, generator: np.random.Generator, goal: Goal, levels: Sequence[int] = (0, 1, 2)
 ) -> Sample:
-    """Try each level in turn: a higher one has a longer warm-up and smaller steps."""
+    """Draws that meet the goal. See `Run.sample` for the levels."""
     if not target.differentiable:
         cause = "discrete variables remain" if len(target.discrete) else "the model has no gradient"
         raise Declined(cause)
     if target.most_draws < 2 * goal.ess:
         raise Declined(f"the draws of {target.dimension:,} variables would not fit in memory")
-    run = _Run(target, generator)
-    for level in levels[:-1]:
-        run.adapt(level)
-        try:
-            return run.draw(goal, final=False)
-        except Declined as declined:
-            if separated(declined):
-                raise
-    run.adapt(levels[-1])
-    return run.draw(goal, final=goal.forced)
+    return Run(target, generator).sample(goal, levels)
 
 
 def separated(declined: Declined) -> bool:
@@ -55,27 +49,75 @@ def separated(declined: Declined) -> bool:
     return isinstance(declined, Unreliable) and (declined.sample.rhat or 0) > SEPARATED_RHAT
 
 
-class _Run:
-    def __init__(self, target: Target, generator: np.random.Generator) -> None:
+class Run:
+    """Chains that have settled. From `starts` they stay in that mode, and look for no other."""
+
+    def __init__(
+        self, target: Target, generator: np.random.Generator, starts: np.ndarray | None = None
+    ) -> None:
+        from provsql_py.samplers import scouting
+
         self._target, self._generator = target, generator
         self._transport: Transport | None = None
-        self._depth: int | None = None
-        starts, laplace = self._starts()
-        self._chains = self._launch(target.density, target.slopes, starts)
-        self._chains.metric = laplace or self._chains.metric
-        window = self._settle(from_laplace=laplace is not None)
-        if not laplace and target.draw_prior is None and target.dimension <= MOST_DIMENSIONS:
-            point = window.draws[window.log_densities[:, -1].argmax(), -1]
-            propriety.look_around(target, point, np.diag(self._chains.metric.scales))
-        if target.groups:
+        self._leapfrogs = 0
+        program = _program_of(target)
+        points, laplace = self._starts() if starts is None else (starts, None)
+        self._launch(target, program, points, laplace)
+        searching, scales = starts is None and not laplace, self._chains.metric.scales
+        self._plain = self._base
+        home = scouting.worthwhile(self._plain.camps)
+        if searching and target.draw_prior is None and target.dimension <= MOST_DIMENSIONS:
+            propriety.look_around(target, home[0].draws[-1], np.diag(scales))
+        self._straighten()
+        if searching and ((away := self.scout()) or len(home) < CHAINS):
+            self._launch(target, program, scouting.farthest_apart(home + away, scales, CHAINS))
             self._straighten()
 
-    def _launch(self, density: Value, slopes: Value, starts: np.ndarray) -> "Chains":
-        from provsql_py.samplers.hamiltonian import Chains
-        from provsql_py.tape.pointwise import Pointwise
+    def scout(self) -> list["Camp"]:
+        """Places away from the chains that may hold mass."""
+        from provsql_py.samplers import scouting
 
-        assert isinstance(density, Tracer)
-        return Chains(Pointwise(density, slopes), self._generator, starts)
+        scales = np.zeros(self._target.dimension, bool)
+        scales[tape.coordinates_of([group.scale for group in self._target.groups])] = True
+        away = scouting.in_all_directions(self._plain, self._generator, scales)
+        if self._transport:
+            for camp in scouting.along_scales(self._base, self._generator, scales):
+                away.append(camp._replace(draws=self._transport.to_old(camp.draws)))
+        return away
+
+    def sample(self, goal: Goal, levels: Sequence[int] = (0, 1, 2)) -> Sample:
+        """Try each level in turn: a higher one has a longer warm-up and smaller steps."""
+        for level in levels[:-1]:
+            self._adapt(level)
+            try:
+                return self._draw(goal, final=False)
+            except Declined as declined:
+                if separated(declined):
+                    raise
+        self._adapt(levels[-1])
+        return self._draw(goal, final=goal.forced)
+
+    def straightened(self, points: np.ndarray) -> tuple[Target, np.ndarray]:
+        """The target and some points in the coordinates that the chains run in."""
+        transport = self._transport
+        return (transport.target, transport.to_new(points)) if transport else (self._target, points)
+
+    def _launch(
+        self,
+        target: Target,
+        program: "Pointwise",
+        starts: np.ndarray,
+        laplace: metric.Metric | None = None,
+        scales: np.ndarray | None = None,
+    ) -> None:
+        from provsql_py.samplers.hamiltonian import Chains
+        from provsql_py.samplers.scouting import Base, camps_of
+
+        self._chains: Chains = Chains(program, self._generator, starts)
+        guess = self._chains.metric if scales is None else metric.diagonal(scales)
+        self._chains.metric = laplace or guess
+        window = self._settle(from_laplace=laplace is not None)
+        self._base: Base = Base(target, program, camps_of(window))
 
     def _starts(self) -> tuple[np.ndarray, metric.Metric | None]:
         """Draws of the Laplace approximation with its metric, or else dispersed points."""
@@ -110,44 +152,40 @@ class _Run:
 
     def _straighten(self) -> None:
         """Move the chains to coordinates in which group-level variables have no funnel."""
+        if not self._target.groups:
+            return
         window = self._chains.run(ADAPTING_LENGTHS[0], 6, 0.8)
         draws, gradients = (part.reshape(-1, part.shape[2]) for part in window[:2])
         self._transport = transport = Transport(self._target, draws, gradients)
         starts = transport.to_new(window.draws[:, -1])
-        self._chains = self._launch(transport.density, tape.gradient(transport.density), starts)
-        self._chains.metric = metric.diagonal(transport.to_new(draws).std(axis=0) + 1e-100)
-        self._settle(from_laplace=False)
+        scales = transport.to_new(draws).std(axis=0) + 1e-100
+        self._launch(transport.target, _program_of(transport.target), starts, scales=scales)
 
     def _update_metric(self, window: "Window", *, dense: bool = True) -> None:
-        """Each chain is centred by itself, so that where they differ does not count as spread."""
-        dimension = self._target.dimension
-        propriety.check_chains(self._target, window.draws.reshape(-1, dimension))
-        draws, gradients = (
-            (part[:, 2:] - part[:, 2:].mean(axis=1, keepdims=True)).reshape(-1, dimension)
-            for part in window[:2]
-        )
-        self._chains.metric = metric.from_draws(draws, gradients, self._chains.metric, dense=dense)
+        propriety.check_chains(self._target, window.draws.reshape(-1, self._target.dimension))
+        scales = self._chains.metric.scales
+        self._chains.metric = metric.from_draws(*window.centred(), scales, dense=dense)
 
-    def adapt(self, level: int) -> None:
+    def _adapt(self, level: int) -> None:
         """Fit the metric in growing windows, then fix one step size for all chains."""
         chains, acceptance, patience = self._chains, ACCEPTANCES[level], 2**level
-        if level == 0 and self._target.work > MUCH_WORK:
+        if costly := level == 0 and self._target.work > MUCH_WORK:
             acceptance = ACCEPTANCE_WITH_MUCH_WORK
         for length in ADAPTING_LENGTHS:
             self._update_metric(chains.run(length * patience, 8, acceptance))
         window = chains.run(ADAPTING_LENGTHS[0] * patience, None, acceptance)
         steps = np.log(window.step_sizes[:, window.draws.shape[1] // 3 :])
-        chains.set_step(np.exp(np.median(steps.mean(axis=1))))
-        # When every variable overshoots, successive draws mirror each other, which is wasted on
-        # spreads and tails: trajectories of half the length do better.
+        step = np.exp(np.median(steps.mean(axis=1)))
+        # When every variable overshoots, the posterior is nearly normal and successive draws mirror
+        # each other, which is wasted on spreads and tails. A quarter turn makes them independent.
         centred = window.draws - window.draws.mean(axis=(0, 1))
         with np.errstate(invalid="ignore"):
             memory = (centred[:, 1:] * centred[:, :-1]).mean(axis=(0, 1)) / centred.var(axis=(0, 1))
-        depth = round(np.log2(1 + window.leapfrogs.mean()))
-        overshoots = depth > 3 and memory.mean() < -0.1 and memory.max() < 0.35
-        self._depth = depth - 1 if overshoots else None
+        overshoots = costly and memory.mean() < -0.1 and memory.max() < 0.35
+        self._leapfrogs = ceil(pi / 2 / step) if overshoots else 0
+        chains.set_step(pi / 2 / self._leapfrogs if overshoots else step)
 
-    def draw(self, goal: Goal, *, final: bool) -> Sample:
+    def _draw(self, goal: Goal, *, final: bool) -> Sample:
         """Unless `final`, a divergence ends the run at once."""
         target = self._target
         pieces: list[np.ndarray] = []
@@ -156,7 +194,8 @@ class _Run:
         def extend(length: int) -> np.ndarray:
             nonlocal divergences, done
             while done < length:
-                window = self._chains.run(min(length - done, max(100, done)), self._depth)
+                count = min(length - done, max(100, done))
+                window = self._chains.run(count, None, leapfrogs=self._leapfrogs)
                 done += window.draws.shape[1]
                 # Running into a restriction of the model's own ends a trajectory without bias.
                 divergences += int(
@@ -177,3 +216,10 @@ class _Run:
         if divergences:
             flaw = f"{divergences:,} of {len(result.points):,} trajectories diverged"
         return goal.judge(result._replace(divergences=divergences), flaw)
+
+
+def _program_of(target: Target) -> "Pointwise":
+    from provsql_py.tape.pointwise import Pointwise
+
+    assert isinstance(target.density, Tracer)
+    return Pointwise(target.density, target.slopes)

@@ -4,6 +4,8 @@ The tree is built without recursion, one leapfrog step a turn, and all its state
 that the kernel can return for a poll at any step and be called again.
 
 Momenta are whitened: a position moves by F·momentum, where F is the factor of a `metric.Metric`.
+A step h kicks by tan(h/2) and drifts by sin(h), in place of h/2 and h. It is reversible and keeps
+volume as the leapfrog does, and is an exact rotation for the normal law that the metric describes.
 """
 
 import math
@@ -16,15 +18,16 @@ from provsql_py.tape.kernels import OPTIONS, SIGNATURE
 
 DEEPEST = 10
 DIVERGENT_ENERGY = 1000.0
+WIDEST_ANGLE = 1.5
 
 # Rows of `vectors`. An end of the trajectory is its position, momentum and whitened gradient.
 # A pick is a position and its gradient. A subtree is its summed, first and last momenta.
 ENDS, PICK, NEW_PICK, SCRATCH, SUBTREES = 0, 6, 8, 10, 11
 VECTORS = SUBTREES + 3 * (DEEPEST + 2)
 # Entries of `state`: first what the caller sets and reads, then the trajectory being built.
-(STEP, WANTED_ACCEPTANCE, ADAPTED, DEPTH_LIMIT, DONE, BUILDING) = range(6)
-(DEPTH, LEAVES, SIDE, JITTERED, ENERGY, LOG_WEIGHT, NEW_LOG_WEIGHT) = range(6, 13)
-(DENSITY, NEW_DENSITY, ACCEPTANCES, STEPS, SCALARS) = range(13, 18)
+(STEP, WANTED_ACCEPTANCE, ADAPTED, DEPTH_LIMIT, FIXED_STEPS, DONE, BUILDING) = range(7)
+(DEPTH, LEAVES, SIDE, JITTERED, ENERGY, LOG_WEIGHT, NEW_LOG_WEIGHT) = range(7, 14)
+(DENSITY, NEW_DENSITY, ACCEPTANCES, STEPS, SCALARS) = range(14, 19)
 # Columns of `statistics`, and how a trajectory can end.
 (LOG_DENSITY, LEAPFROGS, ENDING, STEP_SIZE, STATISTICS) = range(5)
 (GOING, TURNED, DIVERGED, HIT_WALL) = range(4)
@@ -62,6 +65,13 @@ def _stretch(vectors: np.ndarray, row: int, axes: np.ndarray, stretches: np.ndar
         along *= stretches[axis]
         for entry in range(vectors.shape[1]):
             vectors[row, entry] += along * axes[axis, entry]
+
+
+@_helper
+def _note_pick(vectors: np.ndarray, row: int, memory: np.ndarray, result: int, size: int) -> None:
+    for entry in range(size):
+        vectors[row, entry] = memory[entry]
+        vectors[row + 1, entry] = memory[result + 1 + entry]
 
 
 @_helper
@@ -161,38 +171,44 @@ def advance(
             state[DEPTH] = state[LEAVES] = state[LOG_WEIGHT] = state[ACCEPTANCES] = state[STEPS] = 0
             state[BUILDING] = 1
         if state[LEAVES] == 0:
-            side = int(generator.random() < 0.5)
+            side = 1 if state[FIXED_STEPS] else int(generator.random() < 0.5)
             _copy(vectors, SUBTREES + 1, ENDS + 3 * (1 - side) + 1)
             _copy(vectors, SUBTREES + 2, ENDS + 3 * side + 1)
             state[SIDE], state[NEW_LOG_WEIGHT] = side, -np.inf
 
         end = ENDS + 3 * int(state[SIDE])
         step = state[JITTERED] if state[SIDE] else -state[JITTERED]
-        _add(vectors, end + 1, step / 2, end + 2)
+        angle = min(state[JITTERED], WIDEST_ANGLE)
+        kick, drift = step * math.tan(angle / 2) / angle, step * math.sin(angle) / angle
+        _add(vectors, end + 1, kick, end + 2)
         _copy(vectors, SCRATCH, end + 1)
         _stretch(vectors, SCRATCH, axes, stretches)
         for entry in range(dimension):
-            vectors[end, entry] += step * scales[entry] * vectors[SCRATCH, entry]
+            vectors[end, entry] += drift * scales[entry] * vectors[SCRATCH, entry]
             memory[entry] = vectors[end, entry]
         interpret(code, indices, memory)
         for entry in range(dimension):
             vectors[end + 2, entry] = scales[entry] * memory[result + 1 + entry]
         _stretch(vectors, end + 2, axes, stretches)
-        _add(vectors, end + 1, step / 2, end + 2)
+        _add(vectors, end + 1, kick, end + 2)
         state[STEPS] += 1
 
         ending = GOING
         log_weight = state[ENERGY] + memory[result] - 0.5 * _dot(vectors, end + 1, end + 1)
         if not -DIVERGENT_ENERGY < log_weight < np.inf:
             ending = DIVERGED if math.isfinite(memory[result]) else HIT_WALL
+        elif state[FIXED_STEPS]:
+            if state[STEPS] == state[FIXED_STEPS]:
+                ending = TURNED
+                if generator.random() < math.exp(min(log_weight, 0.0)):
+                    state[DENSITY] = memory[result]
+                    _note_pick(vectors, PICK, memory, result, dimension)
         else:
             state[ACCEPTANCES] += math.exp(min(log_weight, 0.0))
             state[NEW_LOG_WEIGHT] = _log_add(state[NEW_LOG_WEIGHT], log_weight)
             if generator.random() < math.exp(log_weight - state[NEW_LOG_WEIGHT]):
                 state[NEW_DENSITY] = memory[result]
-                for entry in range(dimension):
-                    vectors[NEW_PICK, entry] = memory[entry]
-                    vectors[NEW_PICK + 1, entry] = memory[result + 1 + entry]
+                _note_pick(vectors, NEW_PICK, memory, result, dimension)
             # The finished subtrees are the binary digits of the count of leaves.
             leaves, top = int(state[LEAVES]), SUBTREES + 3
             for digit in range(DEEPEST):

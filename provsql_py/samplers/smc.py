@@ -20,13 +20,14 @@ from provsql_py.samplers.mixture import Mixture
 from provsql_py.samplers.modes import survey_if_any
 from provsql_py.samplers.moves import Particles, Path, Sweep
 from provsql_py.samplers.target import Goal, Sample, Target, Unreliable
+from provsql_py.samplers.transport import Transport
 from provsql_py.tape import Batched
 
 KEPT_SHARE = 0.6
 MOST_STAGES = 200
 MOST_RUNS = 3
 FEWEST_FAMILIES = 25
-FEWEST_PARTICLES = 1000
+FEWEST_PARTICLES, PILOT_PARTICLES = 1000, 2000
 MOST_RERUN_PARTICLES = 50_000
 TRIAL_DRAWS = 1000
 GOOD_EVIDENCE_ERROR = 0.02
@@ -56,7 +57,22 @@ def sample(
     found = survey_if_any(target, generator)
     peaks = found and found.mixture()
     reference = _reference(target, generator, peaks if found and found.complete else None)
-    return temper(target, generator, goal, reference, peaks=peaks)
+    if not (target.groups and target.differentiable):
+        return temper(target, generator, goal, reference, peaks=peaks)
+    # Fitted moves seldom enter a funnel's neck, so a first run serves only to straighten it.
+    particles = Particles(reference.path, reference.draw(generator, PILOT_PARTICLES), 0.0)
+    pilot = _Run(target, generator, particles, peaks=peaks)
+    pilot.heat()
+    pilot.population.mix()
+    points = particles.points
+    transport = Transport(target, points, target.log_density_and_gradient(points)[1])
+    law = mixture.fit(generator, transport.to_new(points), np.zeros(len(points)))
+    try:
+        result = temper(transport.target, generator, goal, _from_mixture(transport.target, law))
+    except Unreliable as flawed:
+        flawed.sample = flawed.sample._replace(points=transport.to_old(flawed.sample.points))
+        raise
+    return result._replace(points=transport.to_old(result.points))
 
 
 def temper(
@@ -72,7 +88,7 @@ def temper(
     runs = 0
     while True:
         particles = Particles(reference.path, reference.draw(generator, count), 0.0)
-        run = _Run(target, generator, particles, np.zeros(count), count, sweep, peaks)
+        run = _Run(target, generator, particles, sweep=sweep, peaks=peaks)
         try:
             result = run.finish(goal)
             break
@@ -90,7 +106,7 @@ def temper(
         # Errors add up over a long path, also those of moves that lag behind it: take a short one.
         reference = _from_mixture(target, run.population.shape())
         particles = Particles(reference.path, reference.draw(generator, count), 0.0)
-        log_evidence, error, _ = _Run(target, generator, particles, np.zeros(count), count).heat()
+        log_evidence, error, _ = _Run(target, generator, particles).heat()
         result = result._replace(log_evidence=log_evidence, log_evidence_se=error)
     return result
 
@@ -155,14 +171,15 @@ class _Run:
         target: Target,
         generator: np.random.Generator,
         particles: Particles,
-        log_weights: np.ndarray,
-        count: int,
+        log_weights: np.ndarray | None = None,
+        count: int = 0,
         sweep: Sweep | None = None,
         peaks: Mixture | None = None,
     ) -> None:
-        self._target, self._generator, self._count = target, generator, count
-        self._log_weights = log_weights
-        self._families = np.arange(len(log_weights))
+        founders = len(particles.points)
+        self._target, self._generator, self._count = target, generator, count or founders
+        self._log_weights = np.zeros(founders) if log_weights is None else log_weights
+        self._families = np.arange(founders)
         progress = runtime.Progress("SMC")
         self.population = population.Population(
             target, generator, particles, progress, sweep, peaks

@@ -21,7 +21,7 @@ MOST_GROUPS = 8
 
 
 class Transport:
-    """`density` is the target's in the new coordinates."""
+    """`target` is the same posterior in the new coordinates."""
 
     def __init__(self, target: Target, draws: np.ndarray, gradients: np.ndarray) -> None:
         assert isinstance(target.density, Tracer)
@@ -40,7 +40,8 @@ class Transport:
             old = _replace(old, group.coordinates, mean + deviation * own)
             # The plain operation, since rewriting would compute the deviation a second time.
             log_jacobian += tape.total(unary("log", deviation) + np.zeros(own.size))
-        self.density: Tracer = tape.substitute([target.density], old)[0] + log_jacobian
+        density = tape.substitute([target.density], old)[0] + log_jacobian
+        self.target = Target(target.dimension, 0.0, density, names=target.names)
         self._old, self._new = Batched([old]), Batched([new])
 
     def to_old(self, points: np.ndarray) -> np.ndarray:

@@ -18,6 +18,7 @@ from provsql_py.tape.tracer import Tracer, Value, parameters
 from provsql_py.tape.vectors import (
     apply,
     concatenate,
+    coordinates_of,
     gather,
     matvec,
     segment_sum,
@@ -33,6 +34,7 @@ __all__ = [
     "apply",
     "concatenate",
     "concave",
+    "coordinates_of",
     "differentiable",
     "expit",
     "gather",

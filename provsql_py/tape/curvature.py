@@ -9,8 +9,8 @@ from provsql_py.tape.graph import Node, schedule
 from provsql_py.tape.tracer import Tracer, Value
 
 # What is known of every entry of a node, as bits. A linear one has both.
-UNKNOWN, CONVEX, CONCAVE, LINEAR = range(4)
-_NEGATED = (UNKNOWN, CONCAVE, CONVEX, LINEAR)
+UNKNOWN, CONVEX, CONCAVE, LINEAR, FIXED = 0, 1, 2, 3, 7
+_NEGATED = {UNKNOWN: UNKNOWN, CONVEX: CONCAVE, CONCAVE: CONVEX, LINEAR: LINEAR, FIXED: FIXED}
 # For a function of one argument: what that must be, and what the result then is.
 _COMPOSITIONS = {
     "exp": (CONVEX, CONVEX),
@@ -23,24 +23,32 @@ _COMPOSITIONS = {
 }
 
 
-def concave(value: Value) -> bool:
-    """True only if the value is concave in the parameters, and so has no second peak."""
+def concave(value: Value, held: np.ndarray | None = None) -> bool:
+    """True only if the value is concave, and so has no second peak, in the parameters not `held`."""
     if type(value) is not Tracer:
         return True
-    known: dict[Node, int] = {}
+    known: dict[Node, int] = {value.graph.input: LINEAR}
     for node in schedule([value.node()]):
-        known[node] = _curvature(node, known)
+        picks = node.operation == "gather" and node.arguments[0] is value.graph.input
+        if picks and held is not None and held[node.data].all():
+            known[node] = FIXED
+        elif node not in known:
+            known[node] = _curvature(node, known)
     return bool(known[value.node()] & CONCAVE)
 
 
 def _curvature(node: Node, known: dict[Node, int]) -> int:
     operation, arguments = node.operation, [known[argument] for argument in node.arguments]
-    if operation in ("input", "constant", "add", "gather", "concatenate", "segment_sum"):
-        return reduce(and_, arguments, LINEAR)
+    common = reduce(and_, arguments, FIXED)
+    if common == FIXED or operation in ("add", "gather", "concatenate", "segment_sum"):
+        return common
     if operation == "subtract":
         return arguments[0] & _NEGATED[arguments[1]]
-    if operation == "multiply" and node.arguments[0].operation == "constant":
-        return _scaled(arguments[1], node.arguments[0].data)
+    if operation == "multiply" and FIXED in arguments:
+        place = arguments.index(FIXED)
+        factor = node.arguments[place]
+        ends = factor.data if factor.operation == "constant" else np.array(factor.bounds[:2])
+        return _scaled(arguments[1 - place], ends)
     if operation == "matvec":
         (source,) = node.arguments
         result, start = LINEAR, 0
@@ -55,6 +63,6 @@ def _curvature(node: Node, known: dict[Node, int]) -> int:
 
 
 def _scaled(curvature: int, factors: float | np.ndarray) -> int:
-    if curvature in (LINEAR, UNKNOWN) or np.min(factors) >= 0:
+    if curvature not in (CONVEX, CONCAVE) or np.min(factors) >= 0:
         return curvature
     return _NEGATED[curvature] if np.max(factors) <= 0 else UNKNOWN

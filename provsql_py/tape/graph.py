@@ -125,6 +125,16 @@ def assign_buffers(nodes: list[Node], kept: Iterable[Node]) -> dict[Node, Node]:
     return owners
 
 
+def is_softplus_sum(node: Node) -> bool:
+    """Whether a node adds up a softplus over rows of equal weight."""
+    return (
+        node.operation == "matvec"
+        and node.size == 1
+        and node.arguments[0].operation == "softplus"
+        and bool((node.data == node.data[0, 0]).all())
+    )
+
+
 def as_slice(index: np.ndarray) -> slice | None:
     """The slice that picks the same entries, if they are consecutive."""
     first, count = int(index[0]), len(index)

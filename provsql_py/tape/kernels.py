@@ -16,13 +16,13 @@ OPERATIONS = (
     *("segment_sum", "rows_dot", "columns_sum", "square", "exp", "log", "reciprocal", "expit"),
     *("softplus", "softminus", "logit_loss", "log1p", "logaddexp", "masked_multiply", "where"),
     *("sqrt", "absolute", "maximum", "less", "less_equal", "equal", "sign", "floor", "expm1"),
-    *("arctan", "power", "gammaln", "digamma", "ndtr", "log_ndtr"),
+    *("arctan", "power", "gammaln", "digamma", "ndtr", "log_ndtr", "softplus_sum"),
 )
 (ADD, ADD_SCALAR, SUBTRACT, MULTIPLY, MULTIPLY_SCALAR, COPY, FILL, GATHER) = range(8)
 (SEGMENT_SUM, ROWS_DOT, COLUMNS_SUM, SQUARE, EXP, LOG, RECIPROCAL, EXPIT) = range(8, 16)
 (SOFTPLUS, SOFTMINUS, LOGIT_LOSS, LOG1P, LOGADDEXP, MASKED_MULTIPLY, WHERE) = range(16, 23)
 (SQRT, ABSOLUTE, MAXIMUM, LESS, LESS_EQUAL, EQUAL, SIGN, FLOOR, EXPM1) = range(23, 32)
-(ARCTAN, POWER, GAMMALN, DIGAMMA, NDTR, LOG_NDTR) = range(32, 38)
+(ARCTAN, POWER, GAMMALN, DIGAMMA, NDTR, LOG_NDTR, SOFTPLUS_SUM) = range(32, 39)
 FIRST_RARE = MAXIMUM
 
 SIGNATURE = types.void(types.uint32[:, ::1], types.uint32[::1], types.float64[::1])
@@ -34,6 +34,7 @@ ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 EXP_SERIES = tuple(1.0 / math.factorial(power) for power in range(13, -1, -1))
 ATANH_SERIES = tuple(2.0 / power for power in range(21, 0, -2))
 TILE: Any = np.uint64(1024)
+FACTORS: Any = np.uint64(1008)
 
 # Nothing here allocates, so reference counting, which would outweigh a short loop, is turned off.
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
@@ -152,6 +153,23 @@ def _columns_sum(
                 memory[tile + row] += weight * memory[start + row]
 
 
+@_summing
+def _softplus_sum(memory: np.ndarray, out: int, rows: int, logits: int, chances: int) -> None:
+    """Σ softplus and each expit, from one exp a row and one log a tile, whose product is finite."""
+    total = 0.0
+    for first in range(np.uint64(0), rows, FACTORS):
+        product, source, target = 1.0, logits + first, chances + first
+        for row in range(min(FACTORS, rows - first)):
+            memory[target + row] = _exp(-abs(memory[source + row]))
+        for row in range(min(FACTORS, rows - first)):
+            value, small = memory[source + row], memory[target + row]
+            product *= 1.0 + small
+            total += 0.0 if value < 0.0 else value
+            memory[target + row] = (small if value < 0.0 else 1.0) / (1.0 + small)
+        total += math.log(product)
+    memory[out] = total
+
+
 @njit(**OPTIONS)
 def _rare(memory: np.ndarray, operation: int, out: int, size: int, a: int, b: int) -> None:
     """The operations that gain little from SIMD."""
@@ -227,6 +245,8 @@ def interpret(code: np.ndarray, indices: np.ndarray, memory: np.ndarray) -> None
             _rows_dot(memory, out, size, a, b, c)
         elif operation == COLUMNS_SUM:
             _columns_sum(memory, out, size, a, b, c)
+        elif operation == SOFTPLUS_SUM:
+            _softplus_sum(memory, out, size, a, b)
         elif operation == SQUARE:
             for row in range(size):
                 memory[out + row] = memory[a + row] * memory[a + row]

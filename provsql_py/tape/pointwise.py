@@ -1,10 +1,12 @@
 """Lay out a traced density and its gradient for the numba interpreter. Importing loads numba."""
 
+from collections import Counter
+
 import numpy as np
 
 from provsql_py.errors import LimitExceeded
 from provsql_py.tape import kernels
-from provsql_py.tape.graph import Node, as_slice, assign_buffers, schedule
+from provsql_py.tape.graph import Node, as_slice, assign_buffers, is_softplus_sum, schedule
 from provsql_py.tape.tracer import Tracer, Value
 from provsql_py.tape.vectors import concatenate
 
@@ -51,6 +53,20 @@ class Pointwise:
         return float(results[0]), results[1:].copy()
 
 
+def _softplus_sums(nodes: list[Node]) -> dict[Node, tuple[Node, Node]]:
+    """Each long softplus that is only summed, with that sum and with its own derivative."""
+    readers = Counter(argument for node in nodes for argument in node.arguments)
+    expits = {node.arguments: node for node in nodes if node.operation == "expit"}
+    return {
+        source: (node, expits[source.arguments])
+        for node in nodes
+        if is_softplus_sum(node)
+        and readers[source := node.arguments[0]] == 1
+        and source.size > SHORT_COLUMN
+        and source.number < expits.get(source.arguments, source).number
+    }
+
+
 class _Layout:
     """Places each node in memory, and emits the instructions that compute it."""
 
@@ -68,8 +84,13 @@ class _Layout:
             for node in nodes
             if node.operation == "gather" and (run := as_slice(node.data))
         }
-        computed = [node for node in nodes if node.arguments and node not in views]
-        owners = assign_buffers(computed, [output, *(view.arguments[0] for view in views)])
+        fused = _softplus_sums(nodes)
+        taken = {*fused, *(node for pair in fused.values() for node in pair)}
+        computed = [
+            node for node in nodes if node.arguments and node not in views and node not in taken
+        ]
+        read = [node.arguments[0] for node in (*views, *fused)]
+        owners = assign_buffers(computed, [output, *read])
         for node in nodes:
             if node.operation == "input":
                 self.places[node] = 0
@@ -77,12 +98,21 @@ class _Layout:
                 self.places[node] = self._store(np.asarray(node.data))
             elif node in views:
                 self.places[node] = self.places[node.arguments[0]] + views[node].start
-            else:
+            elif node in fused:
+                self._sum_softplus(node, *fused[node])
+            elif node not in taken:
                 owner = owners[node]
                 self.places[node] = (
                     self._reserve(node.size) if owner is node else self.places[owner]
                 )
                 self._compute(node)
+
+    def _sum_softplus(self, softplus: Node, total: Node, expit: Node) -> None:
+        out = self.places[total] = self._reserve(1)
+        self.places[expit] = self._reserve(expit.size)
+        logits = self.places[softplus.arguments[0]]
+        self._emit("softplus_sum", out, softplus.size, logits, self.places[expit])
+        self._emit("multiply", out, 1, out, self._store(total.data[0, :1]))
 
     def _reserve(self, size: int) -> int:
         place = self.entries if size <= 2 else padded(self.entries)

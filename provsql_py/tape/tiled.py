@@ -7,7 +7,7 @@ import numpy as np
 
 from provsql_py import runtime
 from provsql_py.tape import arrays
-from provsql_py.tape.graph import Node, assign_buffers
+from provsql_py.tape.graph import Node, assign_buffers, is_softplus_sum
 
 TILE_ENTRIES = 65_536
 TILE_DRAWS = 32
@@ -50,11 +50,9 @@ class Tiled:
         self._fused = {
             node: source
             for node in self._sums
-            if (source := node.arguments[0]).operation == "softplus"
-            and node.size == 1
-            and readers.count(source) == 1
+            if is_softplus_sum(node)
+            and readers.count(source := node.arguments[0]) == 1
             and source.arguments[0] in nodes
-            and (node.data == node.data[0, 0]).all()
         }
         # A fused sum runs in the place of its softplus, while the argument of that is alive.
         sum_of = {source: node for node, source in self._fused.items()}

@@ -154,6 +154,18 @@ def substitute(values: Sequence[Any], point: Tracer) -> list[Any]:
     ]
 
 
+def coordinates_of(values: Sequence[Any]) -> np.ndarray:
+    """The parameters that some values read, with repeats."""
+    nodes = schedule(value.node() for value in values if type(value) is Tracer)
+    picks = [
+        node.data if node.operation == "gather" else np.arange(argument.size)
+        for node in nodes
+        for argument in node.arguments
+        if argument.operation == "input"
+    ]
+    return np.concatenate([np.empty(0, np.intp), *picks])
+
+
 @rule("sum")
 def total(value: Any, depth: int = REWRITE_DEPTH) -> Any:
     """The sum over rows. What is constant is summed now, which yields sufficient statistics."""

@@ -34,17 +34,15 @@ def test_chain_diagnostics_match_arviz(name):
     each = np.moveaxis(draws, 2, 0)
     bulk, tail = ([arviz.ess(one, method=kind) for one in each] for kind in ("bulk", "tail"))
     rhat = [arviz.rhat(one) for one in each]
-    mcse = np.ravel([arviz.mcse(one) for one in each])
-    np.testing.assert_allclose(convergence.bulk_ess(draws), bulk, rtol=1e-9)
-    np.testing.assert_allclose(convergence.tail_ess(draws), tail, rtol=1e-9)
-    np.testing.assert_allclose(convergence.rhat(draws), rhat, rtol=1e-9)
-    np.testing.assert_allclose(convergence.mcse(draws), mcse, rtol=1e-9)
-    np.testing.assert_allclose(convergence.ess_and_rhat(draws), [np.minimum(bulk, tail), rhat])
+    plain = [arviz.ess(one, method="mean") for one in each]
+    np.testing.assert_allclose(convergence.mean_ess(draws), plain, rtol=1e-9)
+    expected = [np.minimum(bulk, tail), rhat]
+    np.testing.assert_allclose(convergence.ess_and_rhat(draws), expected, rtol=1e-9)
 
 
 def test_chains_stuck_at_different_values_fail_and_a_constant_passes():
     stuck = np.broadcast_to(np.arange(4.0)[:, None, None], (4, 100, 1))
-    assert convergence.rhat(stuck) > 100
+    assert convergence.ess_and_rhat(stuck)[1] > 100
     assert convergence.ess_and_rhat(np.full((4, 100, 1), 0.1))[:, 0].tolist() == [400, 1]
 
 
