@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 
 from provsql_py.circuit.columns import Column, checked_rows, pack, unpack
 from provsql_py.errors import InvalidArgument, LimitExceeded, MalformedValue
+from provsql_py.runtime import polling
 
 MAX_NAME_LENGTH = 1000
 NO_NUMBER = -1
@@ -214,15 +215,16 @@ class Ids:
     def labels(self) -> list[str]:
         """Every row's identity."""
         rows = zip(self.codes.tolist(), self.numbers.tolist(), strict=True)
-        return [self.patterns[code].replace("*", str(number)) for code, number in rows]
+        return [self.patterns[code].replace("*", str(number)) for code, number in polling(rows)]
 
 
 def derive(identity: "str | Ids", rename: Callable[[str], str]) -> "str | Ids":
     """Identities computed from others, such as those of a Dirichlet's parts."""
     if isinstance(identity, str):
         return rename(identity)
-    collector = IdsCollector()
-    collector.extend(")", [rename(label) for label in identity.labels()])
+    collector, labels = IdsCollector(), identity.labels()
+    for start in polling(range(0, len(labels), 2**14)):
+        collector.extend(")", [rename(label) for label in labels[start : start + 2**14]])
     collector.close(slice(None))
     return collector.ids(slice(None))
 

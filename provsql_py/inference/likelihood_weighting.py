@@ -1,5 +1,7 @@
 """Self-normalised importance sampling from the prior, each draw weighted by its likelihood."""
 
+from typing import Any
+
 import numpy as np
 
 from provsql_py import runtime
@@ -8,7 +10,7 @@ from provsql_py.errors import Declined, InvalidArgument
 from provsql_py.inference.possibility import outside_support
 from provsql_py.inference.solution import Array, Draws, Report, Request, Sampled
 from provsql_py.model.parts import Model
-from provsql_py.model.simulation import NEGLIGIBLE, Simulation
+from provsql_py.model.simulation import NEGLIGIBLE, Simulation, empty_results
 from provsql_py.samplers.psis import pareto_k
 from provsql_py.samplers.weights import effective_size, log_sum_exp
 
@@ -52,18 +54,26 @@ class _Weigher:
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, list[Array]]:
         """Log weights, and the latent variables' values."""
+        log_weights = np.empty(count)
+        values = empty_results(count, self._model.latents)
+        faulty = counted = 0
         try:
-            total, allowed, *values = self._simulation.run(count, rng)
+            for draws, (total, allowed, *drawn) in self._simulation.chunks(count, rng):
+                outside = np.zeros(draws.stop - draws.start, bool)
+                for array, block in zip(values, drawn, strict=True):
+                    array[draws] = block
+                    outside |= np.isnan(block).any(axis=1)
+                counts = np.broadcast_to(np.ravel(allowed) != -np.inf, len(outside))
+                faulty, counted = faulty + (outside & counts).sum(), counted + counts.sum()
+                log_weights[draws] = np.where(outside, -np.inf, np.fmax(np.ravel(total), -np.inf))
         except InvalidArgument as improper:
             raise Declined(improper.message) from None
-        outside = np.any([np.isnan(array).any(axis=1) for array in values], axis=0)
-        counted = allowed[:, 0] != -np.inf
-        if (outside & counted).sum() > max(1, NEGLIGIBLE * counted.sum()):
+        if faulty > max(1, NEGLIGIBLE * counted):
             from provsql_py.lowering.domains import check_domains
 
             check_domains(self._model)
             raise Declined("draws of the prior overflow")
-        return np.where(outside | np.isnan(total[:, 0]), -np.inf, total[:, 0]), values
+        return log_weights, values
 
 
 def _ess(log_weights: Array) -> float:
@@ -87,8 +97,11 @@ def _solution(model: Model, request: Request, log_weights: Array, values: list[A
             f"likelihood weighting: {shortfall}",
             "Raise provsql.rv_mc_samples, or RESET provsql.inference_method.",
         )
-    kept = log_weights > -np.inf
-    tail = None if np.ptp(log_weights[kept]) == 0 else float(pareto_k(log_weights[kept]))
+    kept: Any = slice(None) if log_weights.min() > -np.inf else log_weights > -np.inf
+    possible = log_weights[kept]
+    runtime.poll()
+    tail = None if np.ptp(possible) == 0 else float(pareto_k(possible))
+    runtime.poll()
     if not request.forced and tail is not None and tail > 0.7:
         raise Declined(f"the weights have a heavy tail (Pareto k = {tail:.2f})")
     report = Report(
@@ -103,5 +116,5 @@ def _solution(model: Model, request: Request, log_weights: Array, values: list[A
         log_evidence_se=float(np.sqrt(max(1 / ess - 1 / count, 0))),
         evidence_status="unbiased",
     )
-    draws = {leaf: array[kept] for leaf, array in zip(model.latents, values, strict=True)}
-    return Sampled(report, Draws(int(kept.sum()), draws, log_weights[kept]))
+    pairs = runtime.polling(zip(model.latents, values, strict=True))
+    return Sampled(report, Draws(len(possible), {leaf: a[kept] for leaf, a in pairs}, possible))

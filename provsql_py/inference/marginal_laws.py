@@ -19,10 +19,11 @@ from provsql_py.inference.quadrature.nodes import Nodes
 from provsql_py.inference.solution import Array, Draws
 from provsql_py.lowering.joint import entries
 from provsql_py.lowering.lowered import Recovering
+from provsql_py.lowering.regrouping import equal_rows
 from provsql_py.model.simulation import Simulation
 from provsql_py.model.variables import width
 
-_MOST_NUMBERS = 40_000_000
+_MOST_NUMBERS, _BLOCK_NUMBERS = 40_000_000, 500_000
 _FEWEST_STACKED = 3
 
 
@@ -34,8 +35,8 @@ class Description(NamedTuple):
     quantiles: Array  # (levels, rows)
     error: Array  # of the mean, from sampling
 
-    def row(self, row: int) -> "Description":
-        return Description(*(column[..., row : row + 1] for column in self))
+    def take(self, rows: Any) -> "Description":
+        return Description(*(column[..., rows] for column in self))
 
 
 def describe(
@@ -51,7 +52,7 @@ def describe(
         for stack, members in stacks.items():
             whole = found[stack]
             rows = (
-                map(whole.row, range(len(members)))
+                (whole.take([row]) for row in range(len(members)))
                 if whole
                 else _describe(solution, members, levels)
             )
@@ -82,10 +83,43 @@ def _stacks(solution: Recovering, roots: Sequence[Gate]) -> dict[Gate, list[Gate
 def _describe(solution: Recovering, roots: list[Gate], levels: Array) -> list[Description | None]:
     points = solution.points() if solution.drawn else Draws(1, {})
     laws = solution.marginals(roots)
+    long = {law for law in laws if law.rows * points.size > _BLOCK_NUMBERS and _goes_by_row(law)}
+    found = {law: _in_blocks(solution, points, law, levels) for law in long}
+    others = [law for law in laws if law not in long]
+    found.update(zip(others, _describe_laws(solution, points, others, levels), strict=True))
+    return [found[law] for law in laws]
+
+
+def _goes_by_row(law: Gate) -> bool:
+    """Whether a leaf's parameters differ between its rows only in their literals."""
+    if law.op != "rv":
+        return False
+    below = above_leaves(law.args)
+    return not any(gate.op == "computed" or (gate.op == "rv" and gate.rows) for gate in below)
+
+
+def _in_blocks(solution: Recovering, points: Draws, law: Gate, levels: Array) -> Description | None:
+    """A few rows at a time, and equal rows once: groups with the same counts have the same law."""
+    everything = np.arange(law.rows)
+    firsts, classes = equal_rows(law.args, law.rows, np.inf) or (everything, everything)
+    blocks = []
+    for rows in np.array_split(
+        firsts, min(len(firsts), 1 + len(firsts) * points.size // _BLOCK_NUMBERS)
+    ):
+        (block,) = _describe_laws(solution, points, take([law], rows), levels)
+        if block is None:
+            return None
+        blocks.append(block)
+    return Description(*map(np.hstack, zip(*blocks, strict=True))).take(classes)
+
+
+def _describe_laws(
+    solution: Recovering, points: Draws, laws: list[Gate], levels: Array
+) -> list[Description | None]:
     needs = [_needs(solution, law) for law in laws]
     inputs = list(dict.fromkeys(gate for need in needs for gate in need or () if is_random(gate)))
     if points.size * sum(map(width, inputs)) > _MOST_NUMBERS:
-        return [None] * len(roots)
+        return [None] * len(laws)
     known = dict(points.values)
     if missing := [gate for gate in inputs if gate not in known]:
         simulation = Simulation(missing, solution.drawn)
@@ -106,7 +140,7 @@ def _describe(solution: Recovering, roots: list[Gate], levels: Array) -> list[De
         for mixture in mixtures.values():
             own, settled = np.split(settled, [2 * len(mixture.mean)])
             mixture.settled = own.reshape(2, -1)
-    found: list[Description | None] = [None] * len(roots)
+    found: list[Description | None] = [None] * len(laws)
     for place, mixture in mixtures.items():
         try:
             found[place] = mixture.describe(solution, levels)

@@ -15,6 +15,7 @@ from provsql_py.model.fingerprints import check_laws, fingerprints
 from provsql_py.model.impossibility import impossible
 from provsql_py.model.restating import restate
 from provsql_py.model.variables import has_repeats, width
+from provsql_py.runtime import poll, polling
 
 
 class Factor(NamedTuple):
@@ -29,6 +30,7 @@ def flatten(evidence: Gate) -> tuple[list[Factor], int]:
     factors, skipped, seen = [], 0, set()
     stack = [Factor(evidence)]
     while stack:
+        poll()
         factor = stack.pop()
         event = factor.event
         if event in seen:
@@ -76,7 +78,7 @@ class Usage:
         order = walk([factor.event for factor in factors], is_random)
         self.leaves = [gate for gate in order if gate.op == "rv"]
         self.shared = check_laws(self.leaves)
-        self.uses = Counter([arg for gate in order for arg in gate.args])
+        self.uses = Counter([arg for gate in polling(order) for arg in gate.args])
         self.uses.update([factor.event for factor in factors])
 
     def is_private(self, gate: Gate, rows: int, uses: int = 1) -> bool:
@@ -95,7 +97,7 @@ class Usage:
 
 def without_repeats(factors: list[Factor], usage: Usage) -> list[Factor]:
     """Drop each row that an earlier row or factor already states. The same list if none does."""
-    suspects = [factor for factor in factors if not usage.has_fresh_leaf(factor.event)]
+    suspects = [factor for factor in polling(factors) if not usage.has_fresh_leaf(factor.event)]
     if not any(factor.event.rows for factor in suspects):
         return factors
     hashes = fingerprints([factor.event for factor in suspects])

@@ -9,6 +9,7 @@ from provsql_py.circuit import gates
 from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.walking import walk
 from provsql_py.model.variables import Index, Keys, has_repeats, label, sharing_pairs, width
+from provsql_py.runtime import poll, polling
 
 Hashes = NDArray[np.uint64]
 _MULTIPLIERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
@@ -33,6 +34,7 @@ def fingerprints(roots: Sequence[Gate]) -> Hashes:
         return () if gate.identity is not None or gate.op == "plate" else gate.args
 
     def combined(gate: Gate) -> Hashes:
+        poll()
         state = _seed((gate.op, gate.data))
         for arg in gate.args:
             state = _mix(state, hashes[arg])
@@ -41,6 +43,7 @@ def fingerprints(roots: Sequence[Gate]) -> Hashes:
     keys = Keys()
     hashes: dict[Gate, Hashes] = {}
     for gate in walk((arg for root in roots for arg in root.args), children=children):
+        poll()
         if gate.op == "value":
             hashes[gate] = _mix(_seed("value"), (np.atleast_1d(gate.number) + 0.0).view(np.uint64))
         elif gate.identity is not None:
@@ -67,7 +70,7 @@ def check_laws(carriers: Sequence[Gate]) -> set[Gate]:
     ]
     if suspects:
         index, hashes = Index(suspects), fingerprints(suspects)
-        for gate, start in zip(suspects, index.starts, strict=False):
+        for gate, start in zip(polling(suspects), index.starts, strict=False):
             differ = hashes[index.positions(gate)] != hashes[start : start + width(gate)]
             if differ.any():
                 raise gates.two_laws(label(gate, int(differ.argmax())))

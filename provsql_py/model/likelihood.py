@@ -84,11 +84,17 @@ class Likelihood:
         direct = [factor.event for factor in factors if _own_leaf(factor.event)]
         self.pins = Substitution([event.args[:2] for event in direct])  # type: ignore[misc]
         sources = [factor.event for factor in factors]
-        if not all(usage.is_private(event.args[0], event.rows) for event in direct):
+        pinned = not all(usage.is_private(event.args[0], event.rows) for event in direct)
+        if pinned:
             _check_observed_once(direct)
             factors = _rewritten(factors, self.pins.apply)
             usage = Usage(factors)
-        self._collapsing = set(filter(spreads.may_collapse, usage.leaves))
+        summarised = {_own_leaf(factor.event) for factor in factors if factor.statistics}
+        self._collapsing = {
+            leaf
+            for leaf in polling(usage.leaves)
+            if leaf not in summarised and spreads.may_collapse(leaf, pinned)
+        }
         mixtures: Recoveries = []
         if self._collapsing:
             factors, mixtures = self._with_mixtures(factors, usage)
@@ -96,7 +102,7 @@ class Likelihood:
         self.terms: list[Term] = []
         recoveries: Recoveries = []
         conditions = {}
-        for (event, statistics), source in zip(factors, sources, strict=True):
+        for (event, statistics), source in zip(polling(factors), sources, strict=True):
             if event.op != "observe":
                 conditions[event] = source
                 continue
@@ -109,7 +115,7 @@ class Likelihood:
             else:
                 log = laws.log_density(x.data, datum, x.args)
             term = Term(log, weight, width(source), source, statistics)
-            if self._collapsing and x.op == "rv" and spreads.may_collapse(x):
+            if self._collapsing and x.op == "rv" and not statistics and spreads.may_collapse(x):
                 parts = _split_at_atoms(term, event)
             else:
                 parts = [term] if event is source else _split_by_choice(term)
@@ -178,7 +184,7 @@ def _split_at_atoms(term: Term, observation: Gate) -> list[Term]:
     if len(rows) and np.any(term.weight.number != 1) and is_random(event):
         raise Unsupported("an observation at an atom of its law cannot have a weight")
     parts = [term._replace(log=laws.log_indicator(event)).take(rows)] if len(rows) else []
-    if len(others := np.setdiff1d(np.arange(term.rows), rows)):
+    if len(others := np.delete(np.arange(term.rows), rows)):
         leaf, datum = take(observation.args[:2], others)
         parts.append(term.take(others)._replace(log=spreads.log_density(leaf, datum)))
     return parts
@@ -205,7 +211,7 @@ def _check_observed_once(observations: list[Gate]) -> None:
     ):
         if len(firsts) == width(observation):
             continue
-        row = int(np.setdiff1d(np.arange(len(firsts) + 1), firsts)[0])
+        row = int(np.append(firsts != np.arange(len(firsts)), True).argmax())
         identity = label(leaf, row)
         ((owner, _, (earlier,)),) = index.locate(index.positions(take([leaf], row)[0]))
         (first,) = take([observations[owner].args[1]], int(earlier))

@@ -11,6 +11,7 @@ from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.walking import is_random, leaves, rewrite, take, walk
 from provsql_py.model.likelihood import Term
 from provsql_py.model.variables import Index, distinct, group_by, sharing_pairs
+from provsql_py.runtime import poll, polling
 
 
 class Model:
@@ -55,7 +56,7 @@ def split_terms(terms: Sequence[Term]) -> list[Model]:
 
     order = walk([term.log for term in terms], is_random)
     edges = [(arg, gate) for gate in order for arg in gate.args if is_random(arg)]
-    for first, second in edges + sharing_pairs([gate for gate in order if gate.op == "rv"]):
+    for first, second in polling(edges + sharing_pairs([g for g in order if g.op == "rv"])):
         parent[find(second)] = find(first)
     groups: dict[Gate | None, list[Term]] = {}
     for term in terms:
@@ -92,7 +93,7 @@ def split_rows(model: Model) -> list[Model]:
     # Each gate gets, per row, one variable that it depends on; edges join it to all the others.
     anchors: dict[Gate, np.ndarray] = {}
     edges = []
-    for gate in walk([term.log for term in model.terms], is_random):
+    for gate in polling(walk([term.log for term in model.terms], is_random)):
         ends = [anchors[arg] for arg in gate.args if arg in anchors]
         if gate.op == "rv":
             ends.append(index.positions(gate))
@@ -106,6 +107,7 @@ def split_rows(model: Model) -> list[Model]:
 
         first, second = (np.concatenate(side) for side in zip(*edges, strict=True))
         graph = coo_array((np.ones(len(first), bool), (first, second)), shape=(index.size,) * 2)
+        poll()
         labels = connected_components(graph, directed=False)[1]
     if not labels.any():
         return [model]

@@ -71,12 +71,7 @@ class Simulation:
         NaN marks a draw that left a domain, and `fault` is then the first gate where one did.
         `values` has such an array for each given leaf.
         """
-        if count * sum(map(width, self.roots)) > MAX_RESULT_NUMBERS:
-            raise LimitExceeded(
-                f"{count:,} draws of {sum(map(width, self.roots)):,} variables are over the limit "
-                f"of {MAX_RESULT_NUMBERS:,} numbers"
-            )
-        results = [np.empty((count, width(root))) for root in self.roots]
+        results = empty_results(count, self.roots)
         for draws, outputs in self.chunks(count, rng, values):
             for result, output in zip(results, outputs, strict=True):
                 result[draws] = output
@@ -138,6 +133,16 @@ class Simulation:
         if self.fault is None and args and np.isnan(np.min(result)):
             self.fault = gate
         return result
+
+
+def empty_results(count: int, roots: Sequence[Gate]) -> list[Array]:
+    """Room for so many draws of each root, if that is within the limit."""
+    if count * sum(map(width, roots)) > MAX_RESULT_NUMBERS:
+        raise LimitExceeded(
+            f"{count:,} draws of {sum(map(width, roots)):,} variables are over the limit "
+            f"of {MAX_RESULT_NUMBERS:,} numbers"
+        )
+    return [np.empty((count, width(root))) for root in roots]
 
 
 def domain_error(gate: Gate | None) -> InvalidArgument:

@@ -4,8 +4,8 @@ No density describes such a leaf, so it is stated as the mixture that it is.
 """
 
 from collections.abc import Sequence
-from functools import reduce
-from typing import Any
+from functools import cache, reduce
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from provsql_py.errors import Unsupported
 from provsql_py.model.simulation import Simulation
 from provsql_py.model.variables import distinct, width
 
+if TYPE_CHECKING:
+    from provsql_py.families.base import Family
+
 POSITIVE = ("exp", "sigmoid", "normal_cdf")
 _CHOOSING = ("mixture", "element", "vector", "greatest", "least")
 _PROBED_ROWS = 32
@@ -29,12 +32,14 @@ def is_never_zero(root: Gate) -> Any:
         return True
     smooth: dict[Gate, Any] = {}  # without atoms
     nonzero: dict[Gate, Any] = {}
+    own: Any
+    safe: Any
     for gate in walk([root], children=_operands):
         op, args = gate.op, _operands(gate)
         none_zero = reduce(np.logical_and, (nonzero[arg] for arg in args), True)
         some_smooth = reduce(np.logical_or, (smooth[arg] for arg in args), False)
         if op in ("value", "array"):
-            own, safe = False, gate.number != 0 if op == "value" else gate.number.all()
+            own, safe = False, gate.number != 0 if op == "value" else np.all(gate.number)
         elif op == "rv":
             own, safe = gate.continuous, gate.continuous or not _may_give_zero(gate)
         elif op in _CHOOSING:
@@ -70,37 +75,50 @@ def _may_give_zero(leaf: Gate) -> bool:
     return not np.min(leaf.data.support(*laws.literals(leaf.args))[0]) > 0
 
 
-def _spread_of(leaf: Gate) -> tuple[Gate, Gate, int] | None:
-    """Its centre, its spread, and the parameter that widens it."""
-    family, args = leaf.data, leaf.args
-    name = family.name.removeprefix(families.TRUNCATED)
-    if name != family.name:
-        family = family.base
-    if family.location_scale:
-        location, scale = family.location_scale
-        return args[location], args[scale], scale
-    if name.startswith("half_"):
-        return gates.NOUGHT, args[len(family.parameters) - 1], len(family.parameters) - 1
-    if name == "lognormal":
-        return make("exp", args[0]), args[1], 1
-    if name == "uniform":
-        return args[0], args[1] if args[0] is gates.NOUGHT else make("sub", args[1], args[0]), 1
-    return None
+@cache  # bounded by the families
+def _spread_slot(family: "Family") -> int | None:
+    """The parameter that widens a law which can shrink to a point."""
+    if family.name.startswith(families.TRUNCATED):
+        family = family.base  # type: ignore[attr-defined]
+    has_one = family.location_scale or family.name.startswith(("half_", "lognormal", "uniform"))
+    return len(family.parameters) - 1 if has_one else None
 
 
-def may_collapse(leaf: Gate) -> bool:
-    """Whether a leaf's spread may be zero with some probability."""
-    found = _spread_of(leaf) if leaf.continuous else None
-    if found is None:
+def _spread(leaf: Gate, slot: int) -> Gate:
+    if leaf.data.name.endswith("uniform") and leaf.args[0] is not gates.NOUGHT:
+        return make("sub", leaf.args[1], leaf.args[0])
+    return leaf.args[slot]
+
+
+def _parts(leaf: Gate) -> tuple[Gate, Gate, int]:
+    """The centre of such a leaf, its spread, and the slot."""
+    name, slot = leaf.data.name, _spread_slot(leaf.data)
+    assert slot is not None
+    centre = gates.NOUGHT if "half_" in name else leaf.args[slot - 1]
+    return make("exp", centre) if "lognormal" in name else centre, _spread(leaf, slot), slot
+
+
+def may_collapse(leaf: Gate, pinned: bool = True) -> bool:
+    """Whether a leaf's spread may be zero with some probability.
+
+    Constructors let no literal zero through, so a column is read only if data were `pinned` in it.
+    """
+    slot = _spread_slot(leaf.data)
+    if slot is None or not (pinned or leaf.args[slot].flags or _has_random_start(leaf)):
         return False
-    if found[1].op == "value" and not found[1].rows:
-        return found[1] is gates.NOUGHT
-    return not np.all(is_never_zero(found[1]))
+    spread = _spread(leaf, slot)
+    if spread.op == "value" and not spread.rows:
+        return spread is gates.NOUGHT
+    return not np.all(is_never_zero(spread))
+
+
+def _has_random_start(leaf: Gate) -> bool:
+    return leaf.data.name.endswith("uniform") and bool(leaf.args[0].flags)
 
 
 def as_mixture(leaf: Gate) -> Gate:
     """A leaf that may collapse, as a choice between its centre and a leaf that cannot."""
-    centre, spread, slot = _spread_of(leaf)  # type: ignore[misc]
+    centre, spread, slot = _parts(leaf)
     is_zero, parameters = make("eq", spread, gates.NOUGHT), list(leaf.args)
     if parameters[slot] is spread and np.all(is_never_zero(slab := _switched_on(spread))):
         parameters[slot] = slab  # a law that does not depend on the switch lets it be summed out
@@ -134,7 +152,7 @@ def atom_rows(observation: Gate) -> tuple[np.ndarray, Gate]:
     A probability outweighs any density, so there the spread is zero. In the other rows it is not.
     """
     leaf, datum, _ = observation.args
-    centre, spread, _ = _spread_of(leaf)  # type: ignore[misc]
+    centre, spread, _ = _parts(leaf)
     rows = np.flatnonzero(~np.broadcast_to(is_never_zero(spread), width(observation)))
     if is_random(spread) and not spread.rows and _is_out_of_reach(centre, datum):
         return rows[:0], gates.ONE

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,10 +11,10 @@ from provsql_py.circuit import identity
 from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.identity import Ids
 from provsql_py.circuit.walking import take
-from provsql_py.runtime import polling
+from provsql_py.runtime import poll, polling
 
 Positions = NDArray[np.int64]
-_LONG_COLUMN = 4096
+_LONG_COLUMN, _BLOCK = 4096, 2**16
 
 
 class Keys:
@@ -32,18 +33,20 @@ class Keys:
 
     def _encode(self, patterns: Iterable[str]) -> Positions:
         codes = self._codes
-        return np.array([codes.setdefault(pattern, len(codes)) for pattern in patterns])
+        return np.array([codes.setdefault(pattern, len(codes)) for pattern in polling(patterns)])
 
 
 Table = tuple[Keys, Positions, Positions]  # the keys in order, and the first position of each
 
 
-def spans(ids: str | Ids) -> list[tuple[str, int, int]]:
+def spans(ids: str | Ids) -> Iterable[tuple[str, int, int]]:
     """Each pattern with the range of its numbers, known without reading a column."""
     if isinstance(ids, str):
         pattern, number = identity.split(ids)
         return [(pattern, number, number)]
-    return [(pattern, ids.low, ids.high) for pattern in ids.patterns]
+    if len(ids.patterns) == 1:
+        return [(ids.patterns[0], ids.low, ids.high)]
+    return ((pattern, ids.low, ids.high) for pattern in polling(ids.patterns))
 
 
 def may_hold(ids: str | Ids, single: str) -> bool:
@@ -92,7 +95,7 @@ class Index:
         patterns = [identity.split(ids)[0]] if isinstance(ids, str) else ids.patterns
         keys, known, positions = self._table_for(patterns)
         wanted = keys.of(ids)
-        places = np.minimum(np.searchsorted(known, wanted), len(known) - 1)
+        places = _places(known, wanted)
         hit = known[places] == wanted
         return np.where(hit, positions[places], -1) if hit.any() else None
 
@@ -164,9 +167,18 @@ class Index:
             rows, ids = ids.firsts() if has_repeats(leaf) else (np.arange(width(leaf)), ids)
             everything.append(keys.of(ids))
             places.append(start + rows)
+        poll()
         known, firsts = np.unique(np.concatenate(everything), return_index=True)
         table = self._tables[pattern] = keys, known, np.concatenate(places)[firsts]
         return table
+
+
+def _places(known: Positions, wanted: Positions) -> Positions:
+    """Where each key is among rising ones, if it is anywhere."""
+    if known[-1] - known[0] < len(known):
+        return np.minimum(np.maximum(wanted - known[0], 0), len(known) - 1)
+    blocks = (wanted[start : start + _BLOCK] for start in range(0, len(wanted), _BLOCK))
+    return np.concatenate([np.searchsorted(known[:-1], block) for block in polling(blocks)])
 
 
 def group_by(labels: NDArray[np.integer]) -> list[tuple[int, Positions]]:
@@ -175,9 +187,13 @@ def group_by(labels: NDArray[np.integer]) -> list[tuple[int, Positions]]:
         return []
     if labels.min() == labels.max():
         return [(int(labels[0]), np.arange(len(labels)))]
-    order = np.argsort(labels, kind="stable")
-    cuts = np.flatnonzero(np.diff(labels[order])) + 1
-    return [(int(labels[places[0]]), places) for places in np.split(order, cuts)]
+    poll()
+    # With the place as a tie-break, an unstable sort will do, which is several times as fast.
+    ranks = (labels - labels.min()).astype(np.int64)
+    keys = np.sort(ranks * len(labels) + np.arange(len(labels)))
+    ranks, order = np.divmod(keys, len(labels))
+    cuts = [0, *(np.flatnonzero(np.diff(ranks)) + 1).tolist(), len(labels)]
+    return [(int(labels[order[start]]), order[start:end]) for start, end in polling(pairwise(cuts))]
 
 
 def sharing_pairs(leaves: Sequence[Gate]) -> list[tuple[Gate, Gate]]:
@@ -189,7 +205,7 @@ def sharing_pairs(leaves: Sequence[Gate]) -> list[tuple[Gate, Gate]]:
     ranges = sorted((*span, n) for n, leaf in enumerate(leaves) for span in spans(leaf.identity))
     suspects: set[int] = set()
     open_pattern, reach, holder = "", 0, 0
-    for pattern, low, high, number in ranges:
+    for pattern, low, high, number in polling(ranges):
         if pattern == open_pattern and low <= reach:
             suspects.update((holder, number))
         if pattern != open_pattern or high > reach:
@@ -197,7 +213,7 @@ def sharing_pairs(leaves: Sequence[Gate]) -> list[tuple[Gate, Gate]]:
     index = Index([leaves[number] for number in sorted(suspects)])
     return [
         (index.leaves[owner], leaf)
-        for leaf in index.leaves
+        for leaf in polling(index.leaves)
         for owner in index.holders(leaf)
         if index.leaves[owner] is not leaf
     ]

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from provsql_py import families
 from provsql_py.circuit import gates, identity
 from provsql_py.circuit.columns import number_text
@@ -15,6 +17,7 @@ from provsql_py.pg.values import dump, load
 from provsql_py.runtime import poll
 
 MOST_ENTRIES = 64
+_INDEFINITE = "the covariance must be positive definite"
 
 
 def factor(log_weight: str) -> str:
@@ -97,6 +100,12 @@ def _correlated(
 
 def _cholesky(matrix: list[list[Gate]]) -> list[list[Gate]]:
     """The rows of the lower factor, each up to its diagonal."""
+    if all(entry.op == "value" for entries in matrix for entry in entries):
+        try:
+            lower = np.linalg.cholesky([[entry.data for entry in entries] for entries in matrix])
+        except np.linalg.LinAlgError:
+            raise InvalidArgument(_INDEFINITE) from None
+        return [list(map(gates.value, row[: n + 1])) for n, row in enumerate(lower.tolist())]
     factor: list[list[Gate]] = []
     for entries in matrix:
         poll()
@@ -107,7 +116,7 @@ def _cholesky(matrix: list[list[Gate]]) -> list[list[Gate]]:
             if earlier is not row:
                 row.append(make("div", entry, earlier[-1]))
             elif entry.op == "value" and not entry.data > 0:
-                raise InvalidArgument("the covariance must be positive definite")
+                raise InvalidArgument(_INDEFINITE)
             else:
                 row.append(make("sqrt", entry))
         factor.append(row)

@@ -6,6 +6,7 @@ from circuits import model_of, observations, solve
 from scipy import integrate, stats
 
 from provsql_py.circuit.reading import parse
+from provsql_py.inference import marginal_laws
 from provsql_py.inference.marginal_laws import describe
 
 LEVELS = np.array([0.05, 0.5, 0.95])
@@ -47,3 +48,22 @@ def test_beta_groups():
 
     total, *below = integrate.quad_vec(integrands, 0, 40, epsrel=1e-8)[0]
     np.testing.assert_allclose(below / total, LEVELS, atol=1e-4)
+
+
+def test_many_groups_go_in_blocks(monkeypatch):
+    """Given the shape a, a group with n events has the mean (a + n) / 3."""
+    monkeypatch.setattr(marginal_laws, "_BLOCK_NUMBERS", 300)
+    counts = np.arange(60) ** 2 % 11
+    laws = [f"poisson(gamma(gamma(3,1)@a,2)@rate[{group}])" for group in range(60)]
+    model = model_of(observations(laws, counts))
+    (found,) = describe(solve(model), model.latents[1:], LEVELS)
+
+    def integrands(a):
+        weight = np.exp(
+            stats.gamma.logpdf(a, 3) + stats.nbinom.logpmf(counts, a, 2 / 3).sum() + 150
+        )
+        return weight * np.array([1, a])
+
+    total, shape = integrate.quad_vec(integrands, 2, 20, epsrel=1e-9)[0]
+    np.testing.assert_allclose(found.mean, (shape / total + counts) / 3, rtol=1e-6)
+    assert (np.sign(np.diff(found.quantiles[1])) == np.sign(np.diff(counts))).all()

@@ -1,5 +1,6 @@
 """Continuous draws from a lattice, by rejection from a density that is log-linear in each cell."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +10,7 @@ from provsql_py.inference.quadrature.lattice import Lattice
 from provsql_py.runtime import poll
 
 _STEEPEST, _FLATTEST = 12.0, 1e-6
-_MOST_PROPOSALS = 200_000
+_MOST_PROPOSALS = 100_000
 
 
 class Cells:
@@ -41,10 +42,12 @@ class Cells:
         ]
         return np.minimum(np.transpose(rows), 1.0)
 
-    def sample(self, count: int, rng: np.random.Generator, *, exactly: bool) -> np.ndarray:
-        """Unless `exactly`, a parabola in each cell stands in for a density that is costly."""
+    def sample(
+        self, count: int, rng: np.random.Generator, *, exactly: bool
+    ) -> Iterator[np.ndarray]:
+        """Blocks of points. Unless `exactly`, a parabola in each cell stands in for the density."""
         lattice = self._lattice
-        nodes, kept, missing = lattice.indices, [np.empty((0, lattice.dimension))], count
+        nodes, missing = lattice.indices, count
         while missing > 0:
             poll()
             size = min(int(1.3 * missing) + 100, _MOST_PROPOSALS)
@@ -63,6 +66,6 @@ class Cells:
             if not np.isfinite(excess).any():
                 raise InferenceFailed("the evidence is impossible at the nodes of its quadrature")
             bound = np.sort(excess)[-1 - size // 10_000] + 0.02
-            kept.append(indices[excess + rng.standard_exponential(size) > bound])
-            missing -= len(kept[-1])
-        return lattice.frame.place(np.concatenate(kept)[:count])[0]
+            kept = indices[excess + rng.standard_exponential(size) > bound][:missing]
+            missing -= len(kept)
+            yield lattice.frame.place(kept)[0]

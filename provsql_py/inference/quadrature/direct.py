@@ -137,6 +137,7 @@ class Direct(Target):
         super().__init__(size, 0.0, 0.0, self._draw_prior, names=names, start=np.array(start))
         self.smooth, self.differentiable, self.walled = True, False, False
         self.reduced = _Unreduced(model)
+        self._weights = [np.zeros(term.rows) + term.weight.number for term in self._terms]
         self._literals: dict[Gate, Any] = {}
         self._steps: list[tuple[Gate, Callable[..., Any], Sequence[Gate]]] = []
         self._plan([term.log for term in self._terms])
@@ -164,7 +165,7 @@ class Direct(Target):
                 continue
             for arg in gate.args:
                 if arg.op == "value":
-                    number = arg.number
+                    number: Any = arg.number
                     self._literals[arg] = number[:, None] if arg.rows else np.float64(number)
                 elif arg not in random:
                     raise Declined("a row chooses its own expression")
@@ -245,12 +246,9 @@ class Direct(Target):
                 total = total + coordinate.log_density(place, value)
             for gate, function, args in self._steps:
                 known[gate] = function(*[known[arg] for arg in args])
-            for term in self._terms:
-                logs, weight = known[term.log], term.weight.number
-                if logs.ndim == 1:
-                    total += logs * (weight.sum() if term.weight.rows else weight * term.rows)
-                else:
-                    total += (weight if term.weight.rows else np.full(term.rows, weight)) @ logs
+            for term, weights in zip(self._terms, self._weights, strict=True):
+                logs = known[term.log]
+                total += weights.sum() * logs if logs.ndim == 1 else weights @ logs
             return np.where(total < inf, total, -inf)
 
     def _draw_prior(self, rng: np.random.Generator, count: int) -> Array:
@@ -258,7 +256,7 @@ class Direct(Target):
             places = [
                 c.place(c.family.sample(rng, count, *c.parameters)) for c in self._coordinates
             ]
-        return np.where(np.isfinite(places).T, np.transpose(places), self.start)
+        return np.where(np.isfinite(places).T, np.transpose(places), np.asarray(self.start))
 
     def values(self, points: Array) -> dict[Gate, Array]:
         """An array (count, 1) for each leaf."""

@@ -83,7 +83,7 @@ def frame_for(peaks: Peaks, first: int) -> Frame:
         factor = np.diag(_widths(root))
         if np.linalg.det(root / np.linalg.norm(root, axis=1)[:, None]) ** 2 <= _UNCORRELATED:
             order = (np.arange(dimension) + first) % dimension
-            factor[order[:, None], order] = np.linalg.qr(root[order].T, "r").T
+            factor[order[:, None], order] = np.transpose(np.linalg.qr(root[order].T, "r"))
     frame = Frame(centre, factor, np.full(dimension, _STEPS[dimension - 1]))
     if len(peaks) == 1:
         return frame

@@ -203,7 +203,7 @@ def _ball(
     if np.prod(2.0 * half + 1) > _MOST_CELLS:
         raise Declined("the posterior's peaks are too narrow")
     axes = (np.square(np.arange(-n, n + 1) * step) for n, step in zip(half, steps, strict=True))
-    cells = np.nonzero(sum(np.ix_(*axes)) <= radius**2)
+    cells = np.nonzero(np.less_equal(sum(np.ix_(*axes)), radius**2))
     return half, cells, *stretched(np.transpose(cells) - half, np.array(steps))
 
 

@@ -19,6 +19,7 @@ from provsql_py.inference.solution import Draws, Report
 from provsql_py.lowering.lowered import Recovered
 from provsql_py.model.parts import Model
 from provsql_py.model.simulation import Simulation
+from provsql_py.model.variables import width
 from provsql_py.reduction.reduced import Reduced
 from provsql_py.runtime import poll
 
@@ -199,11 +200,13 @@ class Nodes(Recovered):
         return (places, chances) if places[0] < places[-1] else (places[::-1], 1 - chances[::-1])
 
     def draw(self, count: int, rng: np.random.Generator) -> Draws:
-        return Draws(count, self.lowered.values(self.sample(count, rng)))
-
-    def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Independent points of the target."""
-        return self._cells.sample(count, rng, exactly=count * self.lowered.work < _MOST_DRAWN_WORK)
+        values = {leaf: np.empty((count, width(leaf))) for leaf in self.drawn}
+        start, exactly = 0, count * self.lowered.work < _MOST_DRAWN_WORK
+        for points in self._cells.sample(count, rng, exactly=exactly):
+            for leaf, block in self.lowered.values(points).items():
+                values[leaf][start : start + len(points)] = block
+            start += len(points)
+        return Draws(count, values)
 
     @cached_property
     def _cells(self) -> Cells:
