@@ -36,10 +36,9 @@ def log_probability(
     event: Gate, evidence: Gate, settings: Settings, outside: Outside, may_underflow: bool
 ) -> float:
     """ln P(event | evidence). With `may_underflow`, a tiny answer need have no correct digit."""
-    plain = event.args[0] if event.op == "delta" else event
-    if plain.op == "clauses" and evidence is ONE and _is_unforced(settings):
+    if evidence is ONE and is_unforced(settings):
         with suppress(Declined):
-            return math.log(safe_plans.probability(plain))
+            return math.log(safe_plans.probability(event.args[0] if event.op == "delta" else event))
     solver, event, evidence = _prepared(event, evidence, settings, outside)
     given = _possible(solver, evidence)
     both = solver.odds(make("times", event, evidence))
@@ -86,7 +85,8 @@ def report(evidence: Gate, settings: Settings, outside: Outside) -> Report:
     )
 
 
-def _is_unforced(settings: Settings) -> bool:
+def is_unforced(settings: Settings) -> bool:
+    """Whether the settings leave the method to us."""
     return settings.inference_method in ("auto", "exact")
 
 
@@ -94,7 +94,7 @@ def _prepared(
     target: Gate, evidence: Gate, settings: Settings, outside: Outside
 ) -> tuple[Solver, Gate, Gate]:
     """Formulas over inputs alone, but for random variables that a numeric target adds up."""
-    if not _is_unforced(settings):
+    if not is_unforced(settings):
         raise Declined("another method is forced")
     (target, evidence), variables = lower([target, evidence])
     (target,), evidence = lift_evidence([target], evidence)

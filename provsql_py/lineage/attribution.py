@@ -7,16 +7,17 @@ decomposition and one down give the derivatives for all rows.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from cachetools import LRUCache
 
 from provsql_py.circuit.gates import ONE, ZERO, Gate
 from provsql_py.circuit.walking import walk
 from provsql_py.errors import Declined, LimitExceeded, OutOfRange, Unsupported
+from provsql_py.lineage import inputs
 from provsql_py.lineage.decomposition import Step, simple_step, split
 from provsql_py.lineage.formulas import Formulas
-from provsql_py.lineage.inputs import token_of
 from provsql_py.lineage.lowering import lower
 from provsql_py.runtime import poll
 
@@ -25,8 +26,33 @@ _MOST_NODES = 512
 _CELLS = 2**22
 
 
+class _Known(NamedTuple):
+    """The values for an event, and what was read of its rows to find them."""
+
+    tokens: str
+    chances: bytes
+    values: dict[str, float]
+
+
+_latest: LRUCache[tuple[str, Gate], _Known] = LRUCache(2)
+
+
 def values(kind: str, event: Gate) -> dict[str, float]:
-    """The `shapley` or `banzhaf` value of each row that an event mentions, by its token."""
+    """The `shapley` or `banzhaf` value of each row that an event mentions, by its token.
+
+    A query may ask for each row in turn, so the values are kept while the rows' probabilities hold.
+    """
+    if known := _latest.pop((kind, event), None):
+        chances, blocks = inputs.read(known.tokens)
+        known = None if blocks or chances.tobytes() != known.chances else known
+    if not known:
+        found, chances = _computed(kind, event)
+        known = _Known(",".join(found), chances.tobytes(), found)
+    _latest[kind, event] = known
+    return known.values
+
+
+def _computed(kind: str, event: Gate) -> tuple[dict[str, float], Any]:
     (root,), variables = lower([event], to_explain=True)
     if any(len(variable.rows) > 1 for variable in variables):
         raise Unsupported("these values are defined for independent rows, not those of repair_key")
@@ -63,7 +89,7 @@ def values(kind: str, event: Gate) -> dict[str, float]:
             points = np.outer(chances, nodes[start : start + size])
             slopes = _slopes(order, steps, dict(zip(rows, points, strict=True)))
             result += chances * (slopes @ weights[start : start + size])
-    return dict(zip(map(token_of, rows), result.tolist(), strict=True))
+    return dict(zip(map(inputs.token_of, rows), result.tolist(), strict=True)), chances
 
 
 def _quadrature(rows: int) -> tuple[Any, Any]:

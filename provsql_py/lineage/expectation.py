@@ -11,6 +11,7 @@ from provsql_py.circuit.operations import EVENT
 from provsql_py.errors import Declined
 from provsql_py.lineage.atoms import foreign
 from provsql_py.lineage.probability import Solver
+from provsql_py.lineage.tables import NEGLIGIBLE, Array
 from provsql_py.lineage.unfolding import has_rows
 from provsql_py.runtime import poll
 
@@ -19,12 +20,8 @@ class Expectation:
     """Means given one event. `mean_of` gives that of a random variable that no row depends on."""
 
     def __init__(self, solver: Solver, given: Gate, mean_of: Callable[[Gate], float]) -> None:
-        self._solver, self._formulas, self._given, self._mean_of = (
-            solver,
-            solver.formulas,
-            given,
-            mean_of,
-        )
+        self._solver, self._formulas = solver, solver.formulas
+        self._given, self._mean_of = given, mean_of
         self._log_given = solver.odds(given).true
         self._implying = set(self._formulas.operands(given)) if given.op == "plus" else set()
 
@@ -111,17 +108,28 @@ class Expectation:
 
     def _average(self, total: Gate, count: Gate) -> float:
         """E[S / max(N, 1)], from the polynomials E[t^N] and E[S t^N] of independent parts."""
-        chances, sums = np.ones(1), np.zeros(1)
+        least, chances, sums = 0, np.ones(1), np.zeros(1)
         for part in self._solver.tallies.parts([total, self._only_rows(count)]):
             poll()
-            values, weights, _ = self._solver.table(part)
-            if (values[:, 1] % 1).any() or not 0 <= values[:, 1].min() <= values[:, 1].max() < 1e7:
-                raise Declined("the divisor is not a count")
-            counts = values[:, 1].astype(int)
-            chance, amount = (
-                np.bincount(counts, weights),
-                np.bincount(counts, weights * values[:, 0]),
-            )
+            chance, amount = self._polynomials(part)
             sums = np.convolve(sums, chance) + np.convolve(chances, amount)
             chances = np.convolve(chances, chance)
-        return float(sums @ (1 / np.maximum(np.arange(len(sums)), 1)))
+            if not len(chances) % 64:
+                first, last = np.flatnonzero(chances > NEGLIGIBLE)[[0, -1]]
+                least, chances, sums = (
+                    least + first,
+                    chances[first : last + 1],
+                    sums[first : last + 1],
+                )
+        return float(sums @ (1 / np.maximum(least + np.arange(len(sums)), 1)))
+
+    def _polynomials(self, part: tuple[Gate, ...]) -> tuple[Array, Array]:
+        if lone := self._solver.tallies.lone(part):
+            (absent, (value, count)), chance = lone
+            if absent == (0, 0) and count == 1:
+                return np.array([1 - chance, chance]), np.array([0, chance * value])
+        values, weights, _ = self._solver.table(part)
+        if (values[:, 1] % 1).any() or not 0 <= values[:, 1].min() <= values[:, 1].max() < 1e7:
+            raise Declined("the divisor is not a count")
+        counts = values[:, 1].astype(int)
+        return np.bincount(counts, weights), np.bincount(counts, weights * values[:, 0])

@@ -15,7 +15,7 @@ UNSET, COMPUTED, UNKNOWN = -1, -2, -3
 _EXCESS = 1e-6  # as much as probabilities of type real may sum to over 1
 _DEPARTED = "00000000-0000-0000-0000-000000000000"
 WIDTH = 37  # of a token and a separator
-_BATCH = 50_000
+_BATCH = 20_000
 
 
 class Reading(NamedTuple):
@@ -77,10 +77,10 @@ def read(listed: str) -> Reading:
                     f"the rows that share a key with {batch.split(',')[places[0]]} exclude each other, "
                     f"but their probabilities sum to {total:.9g}"
                 )
-            share = max(0.0, 1 - total) / max(unset, 1)
-            given = chances[places]
-            chances[places] = np.where(given == UNSET, share, given / max(total, 1))
-            blocks.setdefault(block, []).extend(start + place for place in places)
+            if unset or total > 1:
+                share, given = max(0.0, 1 - total) / max(unset, 1), chances[places]
+                chances[places] = np.where(given == UNSET, share, given / max(total, 1))
+            blocks.setdefault(block, []).extend([start + place for place in places])
     probabilities[probabilities == UNSET] = 1
     return Reading(probabilities, blocks)
 

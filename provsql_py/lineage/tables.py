@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from provsql_py.circuit.gates import Gate
 from provsql_py.errors import Declined
-from provsql_py.lineage.formulas import apply
+from provsql_py.lineage.formulas import apply, decimal_result
 from provsql_py.runtime import poll
 
 Array = NDArray[np.float64]
@@ -16,6 +16,7 @@ NEGLIGIBLE = 1e-300
 _MAX_PAIRS = 1_000_000
 _FEW_PAIRS = 2_000
 _MOST_SLICES = 64
+_FEW_TERMS = 64
 
 
 class Table(NamedTuple):
@@ -43,6 +44,44 @@ def merged(tables: Sequence[Table]) -> Table:
     return Table(
         values[firsts[kept]], weights[kept], not kept.all() or any(t.lossy for t in tables)
     )
+
+
+def repeated(
+    ops: Sequence[Gate], absent: Sequence[float], present: Sequence[float], chances: Array
+) -> Table:
+    """The law of each gate of `ops` over independent rows that all have these two outcomes.
+
+    It follows from that of how many rows exist, which is the product of their polynomials.
+    """
+    laws = np.stack([1 - chances, chances], axis=1)
+    while len(laws) > 1 and laws.shape[1] < _FEW_TERMS:
+        poll()
+        size = laws.shape[1]
+        laws = np.vstack([laws, np.eye(len(laws) % 2, size)])
+        first, second, laws = laws[::2], laws[1::2], np.zeros((len(laws) // 2, 2 * size - 1))
+        for power in range(size):
+            laws[:, power : power + size] += first[:, power, None] * second
+    least, weights = 0, laws[0]
+    for law in laws[1:]:
+        poll()
+        weights = np.convolve(weights, law)
+        kept = np.flatnonzero(weights > NEGLIGIBLE)
+        least, weights = least + kept[0], weights[kept[0] : kept[-1] + 1]
+    weights = weights[: len(chances) + 1 - least]
+    counts = least + np.arange(len(weights))
+    columns = []
+    for op, without, within in zip(ops, absent, present, strict=True):
+        sides = [(counts, within), (len(chances) - counts, without)]
+        if op.op == "add":
+            with np.errstate(invalid="ignore"):
+                terms = [np.where(n > 0, decimal_result("mul", n, x), 0) for n, x in sides]
+        else:
+            terms = [
+                np.where(n > 0, x, other)
+                for (n, x), other in zip(sides, (without, within), strict=True)
+            ]
+        columns.append(apply(op, terms))
+    return merged([Table(np.stack(columns, axis=1), weights, len(weights) <= len(chances))])
 
 
 def convolved(

@@ -12,10 +12,12 @@ from provsql_py.circuit import gates
 from provsql_py.circuit.gates import Gate
 from provsql_py.lineage.formulas import NEUTRAL, Formulas, fold
 from provsql_py.lineage.inputs import Variable
-from provsql_py.lineage.tables import Array, Table, convolved, merged
+from provsql_py.lineage.tables import Array, Table, convolved, merged, repeated
 
 _MAX_COLUMNS = 32
 _FEW_VARIABLES = 5
+_LITERAL_IF_ROW = ["input", "value", "value"]
+Outcomes = tuple[tuple[float, ...], tuple[float, ...]]
 Task = Generator[tuple[Gate, ...], Table, Table]
 
 
@@ -85,10 +87,16 @@ class Tallies:
                         formulas.spend(30 + table.values.size // 8)
                 return merged(tables)
             columns = deeper
-        tables = []
-        for part in parts:
-            tables.append((yield part))
         ops = [gates.intern(gate.op if gate.op in NEUTRAL else "add", ()) for gate in columns]
+        tables, alike = [], dict[Outcomes, list[float]]()
+        for part in parts:
+            if lone := self.lone(part):
+                alike.setdefault(lone[0], []).append(lone[1])
+            else:
+                tables.append((yield part))
+        for outcomes, chances in alike.items():
+            formulas.spend(60 + len(chances))
+            tables.append(repeated(ops, *outcomes, np.array(chances)))
         while len(tables) > 1:
             pairs = zip(tables[::2], tables[1::2], strict=False)
             tables = [convolved(ops, *pair, formulas.spend) for pair in pairs] + tables[
@@ -97,6 +105,27 @@ class Tallies:
         values, weights, lossy = tables[0]
         table = self._evaluated(roots, dict(zip(columns, values.T, strict=True)), weights)
         return table._replace(lossy=lossy)
+
+    def lone(self, part: tuple[Gate, ...]) -> tuple[Outcomes, float] | None:
+        """For a part that one independent row decides: its values without and with that row, and
+        the row's probability."""
+        rows, pairs = set(), []
+        for gate in part:
+            if gate.op == "input":
+                rows.add(gate)
+                pairs.append((0.0, 1.0))
+            elif gate.op == "mixture" and [arg.op for arg in gate.args] == _LITERAL_IF_ROW:
+                rows.add(gate.args[0])
+                pairs.append((gate.args[2].data, gate.args[1].data))
+            elif gate.op in ("value", "zero", "one"):
+                pairs.append((gate.data if gate.op == "value" else float(gate.op == "one"),) * 2)
+            else:
+                return None
+        if len(rows) != 1:
+            return None
+        choice = self.formulas.choices[self.formulas.variable[row := rows.pop()]]
+        absent, present = zip(*pairs, strict=True)
+        return ((absent, present), choice.rows[row]) if len(choice.rows) == 1 else None
 
     def _all_vary(self, parts: list[tuple[Gate, ...]]) -> bool:
         """Whether splitting gains anything: a literal term is a part of its own."""

@@ -10,18 +10,20 @@ from provsql_py.circuit.walking import walk
 from provsql_py.errors import Declined, InferenceFailed, InvalidArgument, Unsupported
 from provsql_py.inference.questions import Question, ask
 from provsql_py.inference.solution import Report
-from provsql_py.lineage import answers, inputs
+from provsql_py.lineage import answers, inputs, totals
 from provsql_py.lineage.unfolding import has_rows
 from provsql_py.pg import settings
 from provsql_py.pg.values import load
 from provsql_py.readouts import answers as general
 
 
-def input_token(text: str, argument: str) -> str:
-    """The token of a value that has to be an input."""
+def read_input(text: str, argument: str) -> tuple[str, float]:
+    """The token and the probability of a value that has to be an input."""
     gate = load(text, argument, EVENT)
-    if gate.op == "input" and inputs.read(token := inputs.token_of(gate))[0][0] != inputs.COMPUTED:
-        return token
+    if gate.op == "input":
+        (chance,) = inputs.read(token := inputs.token_of(gate)).probabilities.tolist()
+        if chance != inputs.COMPUTED:
+            return token, chance
     raise InvalidArgument(
         f"the argument {argument} is a computed event, not an uncertain row or a coin",
         hint="probability() takes any event.",
@@ -29,7 +31,7 @@ def input_token(text: str, argument: str) -> str:
 
 
 def get_prob(text: str) -> float:
-    return float(inputs.read(input_token(text, "token")).probabilities[0])
+    return read_input(text, "token")[1]
 
 
 def check_copy(text: str, column: str, why: str) -> bool:
@@ -63,6 +65,12 @@ def log_probability(event: Gate, evidence: Gate) -> float:
 def mean(target: Gate, evidence: Gate) -> float:
     """Of an event, this is its probability."""
     return answers.mean(target, evidence, settings.current(), _OUTSIDE)
+
+
+def total(text: str) -> float:
+    if not answers.is_unforced(settings.current()):
+        raise Declined("another method is forced")
+    return totals.mean(text)
 
 
 def report(evidence: Gate) -> Report:

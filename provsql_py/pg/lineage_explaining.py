@@ -8,20 +8,21 @@ from provsql_py.circuit.operations import EVENT
 from provsql_py.errors import InvalidArgument
 from provsql_py.lineage import attribution, semirings
 from provsql_py.pg import spi
-from provsql_py.pg.lineage import input_token
+from provsql_py.pg.lineage import read_input
 from provsql_py.pg.values import load
+from provsql_py.runtime import polling
 
 
 def _look_up(mapping: str, sql_type: str, tokens: list[str]) -> dict[str, Any]:
     """`mapping` is a regclass, which PostgreSQL has quoted. The query has the caller's rights."""
     rows = spi.run(
         f"SELECT DISTINCT provenance::pg_catalog.text AS token, value::{sql_type} AS value "
-        f"FROM {mapping} WHERE provenance = ANY ($1::pg_catalog.uuid[])",
+        f"FROM {mapping} WHERE provenance IN (SELECT pg_catalog.unnest($1::pg_catalog.uuid[]))",
         ("text",),
         "{" + ",".join(tokens) + "}",
     )
     values = {}
-    for token, value in (row.values() for row in rows):
+    for token, value in polling(row.values() for row in rows):
         if value is None or value != value or token in values:
             raise InvalidArgument(
                 f"the mapping {mapping} gives the row {token} NULL, NaN or more than one value"
@@ -41,7 +42,7 @@ def in_semiring(name: str) -> Callable[[str, str], Any]:
 
 def value_of(kind: str) -> Callable[[str, str], float]:
     def value(text: str, row: str) -> float:
-        token = input_token(row, "input")
+        token, _ = read_input(row, "input")
         return attribution.values(kind, load(text, "token", EVENT)).get(token, 0.0)
 
     return value

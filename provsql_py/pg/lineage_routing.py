@@ -9,9 +9,17 @@ from provsql_py.errors import Declined
 
 def over_rows(readout: str, *roots: Gate) -> Any:
     """That function of `pg.lineage`, or None where the general methods have to answer."""
-    if any(root.flags & INPUT for root in roots):
-        from provsql_py.pg import lineage
+    return _attempt(readout, *roots) if any(root.flags & INPUT for root in roots) else None
 
-        with suppress(Declined):
-            return getattr(lineage, readout)(*roots)
+
+def mean_of_total(text: str) -> Any:
+    """The mean of a count or a sum of uncertain rows, if that can be read off its text."""
+    return _attempt("total", text) if text.startswith(("count_of(", "sum_of(")) else None
+
+
+def _attempt(readout: str, *arguments: object) -> Any:
+    from provsql_py.pg import lineage
+
+    with suppress(Declined):
+        return getattr(lineage, readout)(*arguments)
     return None

@@ -10,7 +10,7 @@ from provsql_py.circuit.operations import EVENT
 from provsql_py.errors import InvalidArgument, LimitExceeded, Unsupported
 from provsql_py.inference.questions import Question
 from provsql_py.pg import settings
-from provsql_py.pg.lineage_routing import over_rows
+from provsql_py.pg.lineage_routing import mean_of_total, over_rows
 from provsql_py.pg.predictions import predicting
 from provsql_py.pg.values import load, load_evidence
 from provsql_py.readouts import answers
@@ -47,6 +47,8 @@ def read(readout: Callable[[Question], Result], x: str, evidence: str | None) ->
 def expected(x: str | None, evidence: str | None) -> float | None:
     if x is None:
         return None
+    if evidence is None and (total := mean_of_total(x)) is not None:
+        return float(total)
     gate, given = target(x), load_evidence(evidence)
     if (gate.flags | given.flags) & gates.INPUT and (
         mean := over_rows("mean", gate, given)

@@ -15,7 +15,7 @@ from provsql_py.circuit import gates, storage
 from provsql_py.circuit.reading import parse
 from provsql_py.errors import Declined, InferenceFailed, MalformedValue
 from provsql_py.inference.solution import Request
-from provsql_py.lineage import answers, attribution, junction, safe_plans, sampling
+from provsql_py.lineage import answers, attribution, junction, safe_plans, sampling, totals
 from provsql_py.lineage.formulas import Formulas
 from provsql_py.lineage.lowering import lower
 from provsql_py.runtime import Settings
@@ -111,10 +111,49 @@ def test_every_method_agrees_with_enumeration(rows, rng):
     assert abs(math.exp(found.true) - truth) < 5 * math.exp(found.error) < 0.03
 
 
+def random_tables(rows, rng):
+    """Independent rows, or blocks of two. One table may stand twice."""
+    tables = [
+        rows.add([rng.random() / 2, 0.3], keyed) + rows.add([0.4, rng.random() / 2], keyed)
+        for keyed in rng.choices([False, True], k=3)
+    ]
+    return rng.choices(tables, k=rng.randint(1, 3))
+
+
 @settings(max_examples=60)
 @given(seeds)
+def test_totals_read_off_the_text_agree_with_the_gates_or_decline(rows, monkeypatch, rng):
+    monkeypatch.setattr(totals, "_SLICE", 100)
+    tables = random_tables(rows, rng)
+    joined = "join({})" if len(tables) > 1 else "{}"
+    terms = [
+        f"when({joined.format(','.join(event(rng.choice(t)) for t in tables))},{number})"
+        for number in rng.choices(["3", "-2.5", "1e-05", "0"], k=rng.randint(1, 6))
+    ]
+    text = f"{rng.choice(['sum', 'count'])}_of({','.join(terms)})"
+    try:
+        found = totals.mean(text)
+    except Declined:
+        assert len(set(map(tuple, tables))) < len(tables)
+    else:
+        assert found == pytest.approx(answers.mean(parse(text), gates.ONE, EXACT, NO_VARIABLES))
+    with pytest.raises(Declined):
+        totals.mean(f"{text[:-1]},when({event(tables[0][0])},when(zero(),1)))")
+
+
+def test_many_like_rows_are_binomial(rows):
+    count = f"count_of({','.join(f'when({event(t)},1)' for t in rows.add([0.7] * 1500))})"
+    tail = math.fsum(math.comb(1500, k) * 7**k * 3 ** (1500 - k) / 10**1500 for k in range(901))
+    assert log_probability(f"le({count},900)") == pytest.approx(math.log(tail), rel=1e-12)
+    terms = (f"when({event(t)},{n})" for n, t in enumerate(rows.add([0.7] * 1501)))
+    mean = answers.mean(parse(f"avg_of({','.join(terms)})"), gates.ONE, EXACT, NO_VARIABLES)
+    assert mean == pytest.approx(750, rel=1e-11)  # by symmetry
+
+
+@settings(max_examples=150)
+@given(seeds)
 def test_safe_plans_agree_with_decomposition_or_decline(rows, rng):
-    tables = [rows.add([rng.random() for _ in range(4)]) for _ in range(rng.randint(1, 3))]
+    tables = random_tables(rows, rng)
     text = clauses([rng.choice(table) for table in tables] for _ in range(rng.randint(1, 6)))
     try:
         found = safe_plans.probability(parse(text))
@@ -124,7 +163,8 @@ def test_safe_plans_agree_with_decomposition_or_decline(rows, rng):
         assert found == pytest.approx(math.exp(report(text).log_evidence), rel=1e-12)
 
 
-def test_a_hierarchical_join_of_three_tables_is_read_once(rows):
+def test_a_hierarchical_join_of_three_tables_is_read_once(rows, monkeypatch):
+    monkeypatch.setattr(safe_plans, "_BLOCK", 50)
     listed, none = [], 1.0
     for parent in rows.add([0.1] * 20):
         listed += itertools.product([parent], rows.add([0.2] * 5), rows.add([0.3] * 4))

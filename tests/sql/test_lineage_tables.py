@@ -66,6 +66,18 @@ def test_answers_follow_rollbacks(facts):
         assert (facts.one(ANY_ROW), facts.one(mixed)) == (1, approx(10))
 
 
+def test_shapley_values_follow_rollbacks(facts):
+    both = """SELECT shapley((SELECT and_agg(provsql) FROM facts WHERE id < 3), provsql)
+              FROM facts WHERE id = 1"""
+    for chance in (0.5, 0.1):
+        with facts.transaction(force_rollback=True):
+            facts.execute("SELECT set_prob(provsql, %s) FROM facts", (chance,))
+            assert facts.one(both) == approx(chance**2 / 2)
+    facts.execute("SELECT set_prob(provsql, 0.1) FROM facts; SELECT repair_key('facts', 'key')")
+    with facts.raises("0A000", "independent rows"):
+        facts.execute(both)
+
+
 def test_a_fresh_uuid_is_a_coin_only_once_it_is_declared(facts):
     coin = uuid.uuid4()
     for call in ("probability(%s)", "get_prob(%s)", "mixture(%s, 1, 2)", "replace_input(%s, 1)"):

@@ -122,8 +122,16 @@ def _compound(body: SetOperation | Values | Query, scope: Scope, nested: bool) -
             f"provenance() in a side of {body.operator.upper()}",
             "Put the whole operation in a subquery, and call provenance() outside it.",
         )
-    left, right = (_query(side, scope, True) for side in (body.left, body.right))
-    return set_operations.combine(body, left, right, scope)
+    sides, left = [body.right], body.left
+    while body.operator == "union" and left == Query(inner := left.body):
+        if not isinstance(inner, SetOperation) or inner.operator != "union":
+            break
+        if inner.keeps_duplicates != body.keeps_duplicates:
+            break
+        sides, left = [inner.right, *sides], inner.left
+    return set_operations.combine(
+        body, [_query(side, scope, True) for side in (left, *sides)], scope
+    )
 
 
 def _selects_provenance(body: Select | SetOperation | Values | Query) -> bool:

@@ -1,5 +1,7 @@
 """UNION, INTERSECT and EXCEPT, as groups over the rows of both sides."""
 
+from collections.abc import Sequence
+
 from provsql_py.lineage.rewriting import events
 from provsql_py.lineage.rewriting.events import Factor, gate
 from provsql_py.lineage.rewriting.scopes import Relation, Scope
@@ -8,19 +10,18 @@ from provsql_py.lineage.rewriting.syntax import SetOperation
 from provsql_py.lineage.rewriting.tokens import quote
 
 
-def combine(node: SetOperation, left: Relation, right: Relation, scope: Scope) -> Relation:
-    """The rows of a set operation."""
+def combine(node: SetOperation, sides: Sequence[Relation], scope: Scope) -> Relation:
+    """The rows of a set operation. Only a union has more than two sides."""
     alias, operator = scope.statement.fresh("rows"), node.operator.upper()
-    if not (left.factors or right.factors):
-        both = f"({left.sql()}) {operator}{' ALL' * node.keeps_duplicates} ({right.sql()})"
+    if not any(side.factors for side in sides):
+        both = f" {operator}{' ALL' * node.keeps_duplicates} ".join(f"({s.sql()})" for s in sides)
         if (operator, node.keeps_duplicates) != ("UNION", True):
             check_comparable(operator, [kind for _, kind in scope.describe(both)], scope)
         return Relation(["*"], f"FROM ({both}) {alias}")
-    sides = (
-        f"({side.sql(events.all_of(side.factors), is_left)})"
-        for side, is_left in ((left, "true"), (right, "false"))
+    both = " UNION ALL ".join(
+        f"({side.sql(events.all_of(side.factors), 'false' if place else 'true')})"
+        for place, side in enumerate(sides)
     )
-    both = " UNION ALL ".join(sides)
     columns = scope.describe(both)[:-2]
     places = [f"_{place}" for place in range(len(columns))]
     outputs = [
@@ -29,9 +30,7 @@ def combine(node: SetOperation, left: Relation, right: Relation, scope: Scope) -
     rest = f"FROM ({both}) {alias} ({', '.join([*places, '_event', '_left'])})"
     row = [Factor("_event")]
     if node.operator == "union" and node.keeps_duplicates:
-        return Relation(
-            outputs, rest, row, all(s.accounted or not s.factors for s in (left, right))
-        )
+        return Relation(outputs, rest, row, all(s.accounted or not s.factors for s in sides))
 
     check_comparable(operator, [kind for _, kind in columns], scope)
     rest += f" GROUP BY {', '.join(places) or 'CAST(1 AS integer) + 0'}"
