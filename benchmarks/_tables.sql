@@ -1,9 +1,10 @@
 -- What the survey of functions reads, in the first schema of the search path. The setting
--- survey.rows scales every table, array and model.
+-- survey.rows scales every table, array and model. The values depend on it too, so that no size finds
+-- another's answers in a cache.
 CREATE TABLE plain AS
-SELECT id, 0.5 + 0.4 * sin(id) AS w, 3 + id % 7 AS k, cos(7 * id) > 0 AS yes, 'v' || id AS label,
-       current_setting('survey.rows')::integer AS n
-FROM generate_series(1, current_setting('survey.rows')::integer) id;
+SELECT id, 0.5 + 0.4 * sin(id + n) AS w, 3 + (id + n) % 7 AS k, cos(7 * id) > 0 AS yes,
+       'v' || id AS label, n
+FROM CAST(current_setting('survey.rows') AS integer) n, generate_series(1, n) id;
 
 CREATE TABLE items AS
 SELECT *, x > 1 AS e, y < 2 AS f, ARRAY[x, y, x] AS xs, ARRAY[w / 2, 0.5, 0.5 - w / 2] AS ws,

@@ -2,8 +2,9 @@
 psql, psycopg, SQLAlchemy and Django.
 
 A time is the processor time of client and backend for one statement, which is then rolled back.
-Each interface has its own backend, and all run the same statements in the same order, after a small
-run that does the imports. So the first readout of a model, `diagnostics`, pays for its posterior.
+Each interface has its own backend, and all run the same statements in the same order, after an
+untimed run that does the imports. So the first readout of a model, `diagnostics`, pays for its
+posterior.
 """
 
 from benchmarks.harness import best_of, connect, duration, server  # isort: skip
@@ -22,7 +23,7 @@ from benchmarks._interfaces import Django, Psql, Psycopg, SqlAlchemy
 from benchmarks._workloads import workloads
 from provsql_py.integrations.psycopg import register
 
-SIZES = {"warming": 100, "usual": 1_000, "large": 10_000}
+SIZES = {"warming": 800, "usual": 1_000, "large": 10_000}
 INTERFACES = (Psql, Psycopg, SqlAlchemy, Django)
 COMPARED_ROWS = 50
 # Identities and tokens, which are new in each run.
