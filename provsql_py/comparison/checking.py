@@ -4,20 +4,24 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from provsql_py import runtime
+from provsql_py.circuit.walking import leaves
 from provsql_py.comparison import refining
 from provsql_py.comparison.bridge import Estimate
 from provsql_py.comparison.marginals import Evidence
 from provsql_py.errors import Declined, InferenceFailed
-from provsql_py.inference import routes
+from provsql_py.inference import conjugate, routes
 from provsql_py.inference.posterior import Part, Posterior
 from provsql_py.lowering.lowered import lower
-from provsql_py.model.parts import split_rows
+from provsql_py.model.parts import Model
 from provsql_py.samplers import smc
 from provsql_py.samplers.target import Goal
 
 CLOSE_RATIO = 1.05
 CLOSE_ERRORS = 3.0
+MOST_EXACT_PARTS = 10
 # Arithmetic for one move of all particles. SMC's fewest already resolve `CLOSE_RATIO`.
 _SWEEP_WORK = 20_000_000
 _SMC = 3  # the purpose of its generator
@@ -98,14 +102,52 @@ def _over_parts(evidence: Evidence, method: str, estimate: Callable[[Part], Esti
 
 
 def _estimates(posterior: Posterior, estimate: Callable[[Part], Estimate]) -> Iterator[Estimate]:
-    """Conjugate groups that were solved together are taken one by one, each with its own stream."""
-    stream = len(posterior.parts)
-    for part in posterior.parts:
-        if not part.model.latents:
-            yield Estimate(part.solution.report.log_evidence or 0.0, 0, True, 0.0)
-        elif len(models := split_rows(part.model)) == 1:
+    """Of many parts whose marginal likelihoods are exact, only the first few are estimated.
+
+    Estimating the rest would add time and noise. Conjugate groups that were solved together are
+    taken one by one, each with its own stream.
+    """
+    stream, left = len(posterior.parts), MOST_EXACT_PARTS
+    for part in runtime.polling(posterior.parts):
+        report = part.solution.report
+        exact = report.log_evidence or 0.0
+        if not part.model.latents or (report.exact and left <= 0):
+            yield Estimate(exact, 0, True, 0.0)
+        elif report.method != "conjugate" or report.latents == 1:
+            left -= report.exact
             yield estimate(part)
         else:
-            for model in models:
-                stream += 1
-                yield estimate(Part(model, part.request._replace(stream=stream), part.solution))
+            for model in _first_groups(part.model, left):
+                stream, left = stream + 1, left - 1
+                own = conjugate.solve(model, part.request)
+                exact -= own.report.log_evidence or 0.0
+                yield estimate(Part(model, part.request._replace(stream=stream), own))
+            yield Estimate(exact, 0, True, 0.0)
+
+
+def _first_groups(model: Model, count: int) -> list[Model]:
+    """In a conjugate model a row has all the variables of its group, so one of them tells it."""
+    groups = [
+        np.min(
+            [
+                np.broadcast_to(model.index.positions(leaf), term.rows)
+                for leaf in leaves([term.log])
+            ],
+            axis=0,
+        )
+        for term in model.terms
+    ]
+    found = []
+    for group in np.unique(np.concatenate(groups))[:count]:
+        rows = [np.flatnonzero(own == group) for own in runtime.polling(groups)]
+        pairs = zip(model.terms, rows, strict=True)
+        found.append(
+            Model(
+                [
+                    term if len(own) == term.rows else term.take(own)
+                    for term, own in pairs
+                    if len(own)
+                ]
+            )
+        )
+    return found

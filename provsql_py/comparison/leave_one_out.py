@@ -1,10 +1,7 @@
-"""Leave-one-out cross-validation by Pareto-smoothed importance sampling.
-
-For observation i, draws of the whole posterior are weighted by 1 / p(y_i | θ), and
-elpd_i = ln Σ w·p(y_i | θ) / Σ w (Vehtari, Gelman and Gabry 2017).
-"""
+"""Leave-one-out cross-validation from one posterior: exactly where that can be had, else by draws."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -13,25 +10,19 @@ from provsql_py import runtime
 from provsql_py.circuit import gates
 from provsql_py.circuit.gates import Gate, make
 from provsql_py.circuit.walking import take
-from provsql_py.comparison.draws import is_sampled, joint_draws
+from provsql_py.comparison.exact_leave_one_out import AtNodes
 from provsql_py.comparison.marginals import Evidence
-from provsql_py.errors import InvalidArgument, LimitExceeded
-from provsql_py.inference import routes
-from provsql_py.inference.posterior import Part
-from provsql_py.inference.solution import Draws
+from provsql_py.comparison.weighting import Weighting
+from provsql_py.errors import Declined, InvalidArgument, LimitExceeded
+from provsql_py.inference.posterior import Part, Posterior
 from provsql_py.model.fingerprints import fingerprints
 from provsql_py.model.likelihood import Term
-from provsql_py.model.simulation import Simulation
+from provsql_py.model.variables import width
 from provsql_py.samplers import psis
-from provsql_py.samplers.weights import effective_size, log_sum_exp
 
 MOST_OBSERVATIONS = 1_000_000
-MOST_EXACT_DRAWS = 4000
-FEWEST_EXACT_DRAWS = 400
-_MOST_HELD = 20_000_000
-_NUMBERS_AT_ONCE, _NUMBERS_IN_CACHE = 2**20, 2**16
+_NUMBERS_AT_ONCE = 2**20
 _ROWS_TAKEN = 20_000  # taking rows costs a pass over the plate's identities
-_LEAVE_ONE_OUT = 4  # the purpose of its generator
 
 
 class Pointwise(NamedTuple):
@@ -51,52 +42,6 @@ class Summary(NamedTuple):
     observations: int
     pareto_k: float
     unreliable: int
-
-
-def smoothed(log_likelihoods: np.ndarray, log_weights: np.ndarray, efficiency: float) -> np.ndarray:
-    """elpd, effective parameters and Pareto k, for each row of (observations, draws)."""
-    log_shares = log_weights - log_sum_exp(log_weights)
-    step = max(1, _NUMBERS_IN_CACHE // len(log_shares))
-    found = np.empty((3, len(log_likelihoods)))
-    for start in runtime.polling(range(0, len(log_likelihoods), step)):
-        logs = np.ascontiguousarray(log_likelihoods[start : start + step])
-        elpd, shapes = _untied(logs, log_shares, efficiency)
-        for row in np.flatnonzero(~np.isfinite(elpd)):
-            ratios, shapes[row] = psis.smooth(log_shares - logs[row], efficiency)
-            elpd[row] = log_sum_exp(ratios + logs[row]) - log_sum_exp(ratios)
-        found[:, start : start + step] = elpd, log_sum_exp(log_shares + logs, 1) - elpd, shapes
-    return found
-
-
-def _untied(
-    logs: np.ndarray, log_shares: np.ndarray, efficiency: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """elpd and k for many rows at once. NaN where the largest ratios have ties, or underflow.
-
-    A ratio times its likelihood is the draw's own share, so only the tail enters the numerator.
-    """
-    size, rows = psis.tail_size(len(log_shares), efficiency), np.arange(len(logs))[:, None]
-    elpd, shapes = np.full((2, len(logs)), np.nan)
-    if size < psis.FEWEST_TAIL_DRAWS:
-        return elpd, shapes
-    ratios = log_shares - logs
-    top = np.argpartition(ratios, -size - 1, axis=1)[:, -size - 1 :]
-    top = top[rows, ratios[rows, top].argsort(axis=1)]
-    largest = ratios[rows, top[:, -1:]]
-    with np.errstate(invalid="ignore"):
-        ratios -= largest
-    np.exp(ratios, out=ratios)
-    cutoffs, tails = np.split(ratios[rows, top], [1], axis=1)
-    plain = (tails[:, 0] > cutoffs[:, 0]) & (cutoffs[:, 0] > 1e-200)
-    plain &= tails[:, -psis.FEWEST_TAIL_DRAWS] <= 1.0 - psis.FLAT_TAIL
-    cutoffs, tails, shares = cutoffs[plain], tails[plain], np.exp(log_shares[top[plain, 1:]])
-    quantiles, shapes[plain] = psis.fitted_tails(tails - cutoffs)
-    fitted = np.minimum(cutoffs + quantiles, 1.0)
-    ratios[rows, top[:, 1:]] = 0.0
-    above = 1 + (shares * (fitted / tails - 1)).sum(axis=1)
-    below = ratios.sum(axis=1)[plain] + fitted.sum(axis=1)
-    elpd[plain] = np.log(above / below) - largest[plain, 0]
-    return elpd, shapes
 
 
 def pointwise(evidence: Evidence) -> list[Pointwise]:
@@ -121,7 +66,9 @@ def pointwise(evidence: Evidence) -> list[Pointwise]:
         raise InvalidArgument("the evidence holds no observation to leave out")
     if count > MOST_OBSERVATIONS:
         raise LimitExceeded(f"{count:,} observations are over the limit of {MOST_OBSERVATIONS:,}")
-    found = [piece for part, own in terms.items() if own for piece in _of_part(part, own)]
+    found = [
+        piece for part, own in terms.items() if own for piece in _of_part(evidence.whole, part, own)
+    ]
     if unreliable := sum(np.count_nonzero(~piece.reliable) for piece in found):
         runtime.warn(
             f"Pareto k is too high for {unreliable:,} of {count:,} observations, "
@@ -145,46 +92,37 @@ def summarise(pieces: list[Pointwise]) -> Summary:
     )
 
 
-def _of_part(part: Part, terms: list[Term]) -> Iterator[Pointwise]:
+def _of_part(posterior: Posterior, part: Part, terms: list[Term]) -> Iterator[Pointwise]:
     """Rows that are alike in all but their own leaves are worked out once."""
-    draws, progress = _Draws(part), runtime.Progress("leaving out")
-    ess = (part.solution.report.ess or draws.size) / effective_size(draws.log_weights)
-    efficiency, step = min(1.0, ess) if draws.chains else 1.0, _NUMBERS_AT_ONCE // draws.size + 2
+    weighting, progress = Weighting(part), runtime.Progress("leaving out")
+    ways: list[AtNodes | Weighting] = [weighting]
+    with suppress(Declined):
+        ways.insert(0, AtNodes(posterior, part))
     for term in terms:
         weighted = term.log if term.weight is gates.UNIT else make("mul", term.weight, term.log)
         # A root's own identity and numbers are no part of its fingerprint.
         firsts, kinds = np.unique(fingerprints([gates.intern("neg", (weighted,))]), True, True)[1:]
-        order = np.argsort(firsts)
-        found = np.empty((3, len(firsts)))
+        order, found = np.argsort(firsts), np.empty((3, len(firsts)))
         for start in range(0, len(firsts), _ROWS_TAKEN):
+            progress(f"{start:,} of {len(firsts):,} rows")
             own = order[start : start + _ROWS_TAKEN]
-            (some,) = take([weighted], firsts[own])
-            for rows in np.split(np.arange(len(own)), range(step, len(own), step)):
-                progress(f"{start + rows[0]:,} of {len(firsts):,} rows")
-                logs = draws.of(*take([some], rows))
-                found[:, own[rows]] = smoothed(logs, draws.log_weights, efficiency)
+            found[:, own] = _of_rows(*take([weighted], firsts[own]), ways)
         elpd, p_loo, shapes = found[:, np.broadcast_to(kinds, term.rows)]
-        yield Pointwise(term.source, elpd, p_loo, shapes, shapes <= psis.reliable_k(draws.size))
+        limit = psis.reliable_k(weighting.size) if shapes.max() > -np.inf else 0.0
+        yield Pointwise(term.source, elpd, p_loo, shapes, shapes <= limit)
 
 
-class _Draws:
-    """Posterior draws of one part. Very many conjugate groups are drawn a few at a time."""
-
-    def __init__(self, part: Part) -> None:
-        request, solution, size = part.request, part.solution, part.model.index.size
-        count = min(request.settings.rv_mc_samples, MOST_EXACT_DRAWS)
-        if not count and not is_sampled(solution):
-            raise routes.sampling_forbidden(request, "leaving out needs draws")
-        self._generator, self._solution = request.rng(_LEAVE_ONE_OUT), solution
-        draws = Draws(count, {})
-        if count * size <= _MOST_HELD or solution.report.method != "conjugate":
-            count = min(count, max(_MOST_HELD // max(size, 1), FEWEST_EXACT_DRAWS))
-            draws = joint_draws(solution, part.model.latents, count, self._generator)
-        self.size, self.chains, self._values = draws.size, draws.chains, draws.values
-        self.log_weights = np.zeros(self.size) if draws.log_weights is None else draws.log_weights
-
-    def of(self, gate: Gate) -> np.ndarray:
-        """An array (rows, draws)."""
-        roots = [gate] if self._values else self._solution.rewrite([gate])
-        simulation = Simulation(roots, list(self._values))
-        return simulation.run(self.size, self._generator, self._values)[0].T
+def _of_rows(log: Gate, ways: "list[AtNodes | Weighting]") -> np.ndarray:
+    """A block at a time, each by the first way that does not decline it."""
+    found, start = np.empty((3, width(log))), 0
+    while start < width(log):
+        for way in ways:
+            rows = np.arange(start, min(start + _NUMBERS_AT_ONCE // way.size + 1, width(log)))
+            try:
+                found[:, rows], start = way(*take([log], rows)), start + len(rows)
+                break
+            except Declined:
+                if way is ways[-1]:
+                    raise
+                ways = ways[-1:]
+    return found

@@ -6,6 +6,7 @@ import numpy as np
 
 from provsql_py.circuit import gates
 from provsql_py.circuit.gates import Gate, make
+from provsql_py.circuit.operations import NUMBER
 from provsql_py.circuit.walking import rewrite, walk
 from provsql_py.errors import Declined
 from provsql_py.families import Family
@@ -13,8 +14,9 @@ from provsql_py.inference.posterior import Posterior
 from provsql_py.inference.questions import SIMULATION, Question
 from provsql_py.inference.solution import Draws, Solution
 from provsql_py.model.simulation import Simulation
-from provsql_py.model.variables import width
+from provsql_py.model.variables import Index, sharing_pairs, width
 from provsql_py.readouts.sampled import weights_of
+from provsql_py.reduction.replacing import fresh_leaf
 
 # Of a mean, the share that the outermost nodes may carry. And what it may show at the lattice's
 # highest frequency, whose square is about its error.
@@ -30,9 +32,18 @@ class Points:
     smaller than the mean for that to be trusted. For draws, the second has the weights' squares.
     """
 
-    def __init__(self, posterior: Posterior, solution: Solution | None, draws: Draws) -> None:
+    def __init__(
+        self,
+        posterior: Posterior,
+        solution: Solution | None,
+        draws: Draws,
+        *,
+        is_whole: bool = True,
+    ) -> None:
+        """Gates are as the user wrote them, or, unless `is_whole`, come from the solution's model."""
+        self._is_whole = is_whole
         self.posterior, self.solution, self.are_nodes = posterior, solution, draws.quadrature
-        self.are_draws = solution is not None and not draws.quadrature
+        self.are_draws = bool(solution and solution.drawn) and not draws.quadrature
         self.rules = (weights := weights_of(draws.log_weights, draws.size))[None]
         if draws.quadrature:
             lattice, kept = solution.lattice, weights > _DROPPED  # type: ignore[union-attr]
@@ -68,39 +79,57 @@ class Points:
         """An array (rows, points). Declines unless the points determine the gate."""
         if gate in self._draws.values:
             return self._draws.values[gate].T
-        return self._run(self._rewritten([gate], jointly=False).roots)[0]
+        return self._run(self._rewritten([gate], jointly=False))[0]
 
     def law(self, gate: Gate) -> tuple[Family, list[np.ndarray]]:
         """For a variable that was integrated out: its family, and parameters (rows, points)."""
-        simulation = self._rewritten([gate], jointly=False)
-        (leaf,) = simulation.roots
-        if simulation.drawn != [leaf] or any(arg.op in ("vector", "array") for arg in leaf.args):
+        (leaf,) = self._rewritten([gate], jointly=False)
+        if self._noises([leaf]) != [leaf] or any(arg.kind != NUMBER for arg in leaf.args):
             raise Declined("the factor is not one variable given the points")
         shape = width(gate), self._draws.size
         return leaf.data, [np.broadcast_to(values, shape) for values in self._run(leaf.args)]
 
     def joint_normal(self, factors: Sequence[Gate]) -> tuple[np.ndarray, np.ndarray]:
         """Means (factors, points), and loadings (factors, noises × points) on independent noises."""
-        simulation = self._rewritten(factors, jointly=True)
-        widths = [width(leaf) for leaf in simulation.drawn]
-        found = np.stack(self._probed(simulation, widths, True))[:, :, :, 0]
+        roots = self._rewritten(factors, jointly=True)
+        found = np.stack(self._probed(roots, jointly=True))[:, :, :, 0]
         means, loadings = found[:, 0].copy(), found[:, 1:] - found[:, :1]
-        if sum(widths) > len(factors):
+        if loadings.shape[1] > len(factors):
             loadings = np.asarray(np.linalg.qr(loadings.T, mode="r")).T
         self.size += means.nbytes + loadings.nbytes
         return means, loadings.reshape(len(factors), -1)
 
     def marginal_normal(self, gate: Gate) -> tuple[np.ndarray, np.ndarray]:
         """Means and variances (rows, points)."""
-        simulation = self._rewritten([gate], jointly=False)
-        (found,) = self._probed(simulation, [1] * len(simulation.drawn), False)
-        return found[0].T, np.square(found[1:] - found[0]).sum(axis=0).T
+        (root,) = self._rewritten([gate], jointly=False)
+        if self._noises([root]) == [root] and root.data.name == "normal":
+            means, deviations = np.broadcast_arrays(*self._run(root.args))
+            variances = np.square(deviations)
+        else:
+            (found,) = self._probed([root], jointly=False)
+            means, variances = found[0].T, np.square(found[1:] - found[0]).sum(axis=0).T
+        shape = width(gate), self._draws.size
+        return np.broadcast_to(means, shape), np.broadcast_to(variances, shape)
 
-    def _rewritten(self, roots: Sequence[Gate], *, jointly: bool) -> Simulation:
+    def _rewritten(self, roots: Sequence[Gate], *, jointly: bool) -> list[Gate]:
+        if self.solution and not self._is_whole:
+            return self.solution.marginals(roots)
         question = Question(roots, self.posterior, jointly)
         if any(solution is not self.solution for solution in question.sampled):
             raise Declined("a factor belongs to another part of the posterior")
-        return Simulation(question.gates, list(self._draws.values))
+        return question.gates
+
+    def _noises(self, roots: Sequence[Gate]) -> list[Gate]:
+        """The leaves that the points do not give, if those are independent of each other's rows."""
+        given = Index(list(self._draws.values))
+
+        def is_noise(gate: Gate) -> bool:
+            return gate.op == "rv" and given.find(gate.identity) is None
+
+        order = walk(roots, children=lambda g: g.args if g.op != "rv" or is_noise(g) else ())
+        if sharing_pairs(noises := list(filter(is_noise, order))):
+            raise Declined("a variable stands in two leaves")
+        return noises
 
     def _run(self, roots: Sequence[Gate]) -> list[np.ndarray]:
         simulation, count = Simulation(roots, list(self._draws.values)), self._draws.size
@@ -110,29 +139,34 @@ class Points:
         self.size += sum(array.nbytes for array in found)
         return found
 
-    def _probed(self, simulation: Simulation, widths: list[int], jointly: bool) -> list[np.ndarray]:
+    def _probed(self, roots: Sequence[Gate], *, jointly: bool) -> list[np.ndarray]:
         """Arrays (probes, points, rows) of roots that are affine in normal leaves.
 
         The first probe has the leaves at their means. Each other moves one by its deviation: one
         variable if `jointly`, and else all rows of one leaf.
         """
-        noises, size, count = simulation.drawn, sum(widths), self._draws.size
-        _require_affine(simulation.roots, noises, jointly)
-        if count * (size + 1) * (size + sum(map(width, simulation.roots))) > MOST_NUMBERS:
-            raise Declined("the factors depend on too many variables")
+        noises, count = self._noises(roots), self._draws.size
+        _require_affine(roots, noises, jointly)
         standard = gates.NOUGHT, gates.UNIT
-        units = {leaf: gates.leaf(leaf.data, standard, leaf.identity) for leaf in noises}
+        units = {leaf: fresh_leaf("normal", standard, leaf.rows * jointly) for leaf in noises}
+        ends = np.cumsum([0, *map(width, units.values())])
+        if count * (ends[-1] + 1) * (ends[-1] + sum(map(width, roots))) > MOST_NUMBERS:
+            raise Declined("the factors depend on too many variables")
 
         def standardised(old: Gate, new: Gate) -> Gate:
             if old not in units:
                 return new
             return make("add", new.args[0], make("mul", new.args[1], units[old]))
 
-        roots = rewrite(simulation.roots, standardised)
-        probe, found = Simulation(roots, [*self._draws.values, *units.values()]), []
-        for steps in np.eye(size + 1, size, -1):
-            pairs = zip(units.values(), np.split(steps, np.cumsum(widths)), strict=False)
-            values = {leaf: np.broadcast_to(step, (count, width(leaf))) for leaf, step in pairs}
+        probe, found = (
+            Simulation(rewrite(roots, standardised), [*self._draws.values, *units.values()]),
+            [],
+        )
+        if probe.drawn:
+            raise Declined("the points give only some rows of a leaf")
+        for steps in np.eye(ends[-1] + 1, ends[-1], -1):
+            pairs = zip(units.values(), np.split(steps, ends[1:]), strict=False)
+            values = {leaf: np.broadcast_to(step, (count, len(step))) for leaf, step in pairs}
             found.append(probe.run(count, values=values | self._draws.values))
         return [np.stack(own) for own in zip(*found, strict=True)]
 

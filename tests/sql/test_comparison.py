@@ -206,6 +206,10 @@ def test_loo_counts_a_censored_row_and_no_constraint(db):
 
 def test_loo_warns_of_an_observation_that_decides_its_own_variable(db):
     alone = over("normal(normal(0, 30, 'theta[' || id || ']'), 1)")
+    elpd, shape = db.row(f"SELECT elpd_loo, pareto_k FROM loo({alone})")
+    assert elpd == pytest.approx(stats.norm.logpdf(DATA, 0, math.sqrt(901)).sum(), 1e-9)
+    assert shape == -math.inf
+    alone = over("logistic(normal(0, 30, 'theta[' || id || ']'), 1)")
     assert db.one(f"SELECT unreliable FROM loo({alone})") > 5
     assert "Pareto k is too high" in db.notices[-1]
 
@@ -262,3 +266,16 @@ def test_the_evidence_of_a_comparison_is_its_probability(db):
     db.execute("SET provsql.rv_mc_samples = 0")
     found = db.one("SELECT log_evidence(normal(0, 3) + normal(0, 4) > 200)")
     assert found == pytest.approx(stats.norm.logsf(40), 1e-10)
+
+
+@pytest.mark.parametrize("groups", [3, 500])
+def test_many_conjugate_groups_are_checked_by_a_few(db, groups):
+    """Each group has one success and one failure under a uniform prior."""
+    evidence = f"""(SELECT and_agg(observe(bernoulli(beta(1, 1, 'p[' || id / 2 || ']')), id % 2))
+                    FROM generate_series(0, {2 * groups - 1}) id)"""
+    smc, smc_error, bridge, bridge_error, _, agree = db.row(
+        f"SELECT * FROM check_evidence({evidence})"
+    )
+    assert abs(smc + groups * math.log(6)) < 4 * smc_error < 0.15
+    assert abs(bridge + groups * math.log(6)) < 4 * bridge_error < 0.02
+    assert agree
