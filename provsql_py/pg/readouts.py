@@ -130,7 +130,7 @@ def _probability(event: Gate, evidence: Gate, samples: int | None = None) -> flo
         return found
     current = settings.current()
     current = current._replace(rv_mc_samples=samples) if samples else current
-    return math.exp(answers.read(answers.log_probability, [event], evidence, current))
+    return answers.read(answers.probability, [event], evidence, current)
 
 
 def probability_by(event: str | None, method: str | None, arguments: str | None) -> float | None:

@@ -122,7 +122,12 @@ def quantiles(question: Question, levels: Sequence[float]) -> list[float]:
     return distributions.quantiles(question, np.array(levels, float))
 
 
-def log_probability(question: Question) -> float:
+def probability(question: Question) -> float:
+    """Of an event."""
+    return math.exp(log_probability(question, rough=True))
+
+
+def log_probability(question: Question, *, rough: bool = False) -> float:
     """Of an event."""
     event = question.gates[0]
     if event.op in ORDERINGS and event.args[1].op == "value":
@@ -133,4 +138,4 @@ def log_probability(question: Question) -> float:
             return tails[event.op in ("gt", "ge")]
     from provsql_py.readouts import probabilities
 
-    return probabilities.chances(question, question.gates[0])[0]
+    return probabilities.chances(question, question.gates[0], rough=rough)[0]

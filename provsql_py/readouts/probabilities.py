@@ -17,30 +17,29 @@ from provsql_py.inference.questions import Question, posterior_of
 from provsql_py.model.simulation import Simulation
 from provsql_py.readouts import elimination, sampled, supports, views
 from provsql_py.readouts.laws.numbers import Real, Tails, log_complement, quietly
+from provsql_py.readouts.rare import ENOUGH_HITS, SETTLED, accepts, warn_beyond_the_nodes
 from provsql_py.readouts.rules import domains
 from provsql_py.readouts.rules.frames import Frame
 from provsql_py.runtime import Settings, poll, polling
 
-_ENOUGH_HITS = 25
 _MORE_NUMBERS = 3e7  # that further draws for a rare event may take
-_LOG_SETTLED = math.log(1e-12)
 _MOST_TIES = 0.005
 _LARGEST_ERROR = 0.2  # of a sampled log probability
 
 
 @quietly
-def chances(question: Question, event: Gate) -> tuple[float, float]:
-    """log P(event) and log P(not event)."""
+def chances(question: Question, event: Gate, *, rough: bool = True) -> tuple[float, float]:
+    """log P(event) and log P(not event). If `rough`, only the probabilities need be close."""
     if event.continuous:
         raise Unsupported(
             "an observation of a continuous variable is a density, so it has no probability",
             hint="evidence and log_evidence give the density. Or compare with an interval instead.",
         )
-    holds, fails = (float(np.sum(log)) + 0.0 for log in _chances(question, event))
+    holds, fails = (float(np.sum(log)) + 0.0 for log in _chances(question, event, rough))
     return holds, fails
 
 
-def _chances(question: Question, event: Gate) -> Tails:
+def _chances(question: Question, event: Gate, rough: bool) -> Tails:
     try:
         return views.exactly(question, _rule, [event])
     except Declined as declined:
@@ -59,7 +58,7 @@ def _chances(question: Question, event: Gate) -> Tails:
         with suppress(Declined):
             return _as_evidence(question, event, exact_settings, True)
     tails, hits = _estimate(question, event, reason)
-    if hits >= _ENOUGH_HITS:
+    if hits >= ENOUGH_HITS or (rough and question.sampled and accepts(question.posterior, hits)):
         return tails
     rare = bool(tails[0] < tails[1])
     if question.settings.inference_method == "auto":
@@ -76,7 +75,7 @@ def _chances(question: Question, event: Gate) -> Tails:
             f"is too close to {int(not rare)} to estimate, and no exact route applies ({reason})",
             hint="Raise provsql.rv_mc_samples.",
         )
-    if hits < _ENOUGH_HITS / 5:
+    if hits < ENOUGH_HITS / 5:
         runtime.warn(
             f"a probability rests on about {hits:.0f} of the draws, so it is only a rough estimate",
             "Raise provsql.rv_mc_samples.",
@@ -106,12 +105,12 @@ def _beyond_the_nodes(question: Question, event: Gate, settings: Settings) -> Ta
     if not views.is_quadrature(question):
         raise Declined("the posterior has no nodes")
     holds, fails = views.within(views.nodes_view(question, [event], checked=False), _rule)
-    if not -math.inf < min(holds, fails) < _LOG_SETTLED:
+    if not -math.inf < min(holds, fails) < math.log(SETTLED):
         raise Declined("the event is uncertain at some node")
     if holds < fails:
         with suppress(Declined):
             return _as_evidence(question, event, settings, True)
-        runtime.warn("a probability below 1e-12 is beyond the quadrature, so its digits are rough")
+        warn_beyond_the_nodes()
     return holds, fails
 
 
@@ -159,7 +158,7 @@ def _from_more_draws(question: Question, event: Gate, rare: bool) -> tuple[Tails
     cost = Simulation([event], question.drawn).cost + 100 * len(question.drawn)
     least, rng = question.settings.rv_mc_samples, question.posterior.request.rng(2)
     most, total, hits = max(least, _MORE_NUMBERS / cost), 0, 0
-    while total < most and hits < 4 * _ENOUGH_HITS:
+    while total < most and hits < 4 * ENOUGH_HITS:
         count = int(min(max(3 * total, least), 1e6, most - total + 1))
         values = question.simulate("", [event], count, rng).values[0]
         total, hits = total + count, hits + int(np.sum(values == rare))

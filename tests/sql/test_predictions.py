@@ -90,6 +90,18 @@ def test_intervals_and_distribution_functions(db, model, target):
     assert np.array(answers(target, ", f")) == pytest.approx(truth, rel=1e-6, abs=1e-7)
 
 
+@pytest.mark.parametrize(("model", "line"), [("sampled", WIDE), ("quadrature", LINE)])
+def test_rows_far_from_a_threshold_get_a_warning_and_no_error(db, model, line):
+    event, source = f"sigmoid({line} + 100 * (id % 3 - 1)) > 0.5", "FROM rows, models"
+    source += f" WHERE name = '{model}' AND id % 3 <> 1 ORDER BY id"
+    db.notices.clear()
+    for found, truth in db.rows(f"SELECT probability({event}, f), id % 3 / 2 {source}"):
+        assert found == truth
+    assert ["close to 0 or 1" in notice for notice in db.notices] == [True]
+    with db.raises("22000", "too close to"):
+        db.rows(f"SELECT log_probability({event}, f) {source}")
+
+
 def test_a_fit_that_was_rolled_back_answers_nothing(db):
     query = f"SELECT expected(sigmoid({LINE}), %s::event) FROM rows"
     with db.transaction(force_rollback=True):
