@@ -7,7 +7,7 @@ state space" (1990). They do badly on grids and unrolled time series, where a sw
 import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -83,7 +83,7 @@ def _rules(sizes: Floats, pairs: Integers) -> Iterator[_Rule]:
         neighbours[first].append(second)
         neighbours[second].append(first)
     far_ends_first = reversed(_breadth_first(neighbours, range(len(sizes))))
-    yield _Rule(ones, 1.0 + np.argsort(list(_breadth_first(neighbours, far_ends_first))), 1)
+    yield _Rule(ones, ones + np.argsort(list(_breadth_first(neighbours, far_ends_first))), 1)
     yield _Rule(ones, ones.cumsum(), 1)
     yield _Rule(ones, ones, 0)  # the smallest clique, by the tie-break
     generator = np.random.default_rng(0)
@@ -111,8 +111,8 @@ def _eliminate(sizes: Floats, pairs: Integers, rule: _Rule, variables: Integers)
     listed, cursor = np.empty(2 * count + most_edges, np.int64), np.zeros(6, np.int64)
     vertices, links = np.zeros((3, count), np.int64), np.empty((2 * most_edges + 1, 2), np.int64)
     edges = np.zeros(1 << (most_edges * 5 // 4).bit_length(), np.int64)
-    state = vertices, links, edges, scores, winners, listed, cursor
-    while (outcome := kernels.eliminate(sizes, pairs, *rule, *state)) == kernels.PAUSED:
+    state: tuple[Any, ...] = *rule, vertices, links, edges, scores, winners, listed, cursor
+    while (outcome := kernels.eliminate(sizes, pairs, *state)) == kernels.PAUSED:
         runtime.poll()
     if outcome == kernels.GIVEN_UP:
         size = scores[winners[1], 1]

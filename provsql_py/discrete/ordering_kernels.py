@@ -6,7 +6,7 @@ Nothing is ever taken out of the set, and eliminated vertices leave the lists as
 """
 
 import numpy as np
-from numba import njit, uint64
+from numba import int64, njit, uint64
 from numpy.typing import NDArray
 
 Integers = NDArray[np.int64]
@@ -25,7 +25,7 @@ _WORK_PER_CALL = 2**19
 def _slot(edges: Integers, first: int, second: int) -> tuple[int, int]:
     """Where an edge is or would go, and its key."""
     key = (max(first, second) << 31) + min(first, second)
-    slot = np.int64((uint64(key) * uint64(0x9E3779B97F4A7C15)) >> uint64(32)) & (len(edges) - 1)
+    slot = int64((uint64(key) * uint64(0x9E3779B97F4A7C15)) >> uint64(33) & uint64(len(edges) - 1))
     while edges[slot] != 0 and edges[slot] != key:
         slot = (slot + 1) & (len(edges) - 1)
     return slot, key

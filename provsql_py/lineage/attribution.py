@@ -7,6 +7,7 @@ decomposition and one down give the derivatives for all rows.
 """
 
 import math
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,8 +20,9 @@ from provsql_py.lineage import inputs
 from provsql_py.lineage.decomposition import Step, simple_step, split
 from provsql_py.lineage.formulas import Formulas
 from provsql_py.lineage.lowering import lower
-from provsql_py.runtime import poll
+from provsql_py.runtime import poll, polling
 
+MAX_ROWS = 50_000
 MAX_WORK = 20_000_000
 _MOST_NODES = 512
 _CELLS = 2**22
@@ -56,6 +58,8 @@ def _computed(kind: str, event: Gate) -> tuple[dict[str, float], Any]:
     (root,), variables = lower([event], to_explain=True)
     if any(len(variable.rows) > 1 for variable in variables):
         raise Unsupported("these values are defined for independent rows, not those of repair_key")
+    if len(variables) > MAX_ROWS:
+        raise LimitExceeded(f"the event has more than {MAX_ROWS:,} rows")
     formulas = Formulas(variables)
     formulas.budget = MAX_WORK
     steps: dict[Gate, Step] = {}
@@ -92,14 +96,17 @@ def _computed(kind: str, event: Gate) -> tuple[dict[str, float], Any]:
     return dict(zip(map(inputs.token_of, rows), result.tolist(), strict=True)), chances
 
 
+@lru_cache(maxsize=64)
 def _quadrature(rows: int) -> tuple[Any, Any]:
     """Gauss-Legendre on [0, 1]: exact up to 1,023 rows.
 
     Beyond, a probability of n rows varies on no scale finer than √(t (1 - t) / n), and the nodes'
     spacing has that shape, so that a multiple of √n of them reaches rounding error.
     """
+    from scipy.special import roots_legendre
+
     count = min(rows // 2 + 1, max(_MOST_NODES, 8 * math.isqrt(rows)))
-    nodes, weights = np.polynomial.legendre.leggauss(count)
+    nodes, weights = roots_legendre(count)
     return (nodes + 1) / 2, weights / 2
 
 
@@ -109,7 +116,7 @@ def _slopes(order: list[Gate], steps: dict[Gate, Step], points: dict[Gate, Any])
         return np.zeros((0, 1))
     ones = np.ones_like(next(iter(points.values())))
     sides = {ONE: (ones, 0 * ones), ZERO: (0 * ones, ones)}
-    sides.update((row, (point, 1 - point)) for row, point in points.items())
+    sides.update((row, (point, 1 - point)) for row, point in polling(points.items()))
     partials: dict[Gate, list[tuple[Gate, Any]]] = {}
     for gate in filter(steps.__contains__, order):
         poll()
@@ -132,7 +139,6 @@ def _slopes(order: list[Gate], steps: dict[Gate, Step], points: dict[Gate, Any])
             partials[gate] = list(zip(parts, before[:-1] * after, strict=True))
     slopes = {order[-1]: ones}
     for gate in reversed(partials):
-        poll()
-        for part, partial in partials[gate]:
+        for part, partial in polling(partials[gate]):
             slopes[part] = slopes.get(part, 0) + slopes[gate] * partial
-    return np.array([slopes.get(row, 0 * ones) for row in points])
+    return np.array([slopes.get(row, 0 * ones) for row in polling(points)])

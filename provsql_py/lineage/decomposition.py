@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from provsql_py.circuit.gates import ONE, ZERO, Gate, make
 from provsql_py.lineage.formulas import Formulas
+from provsql_py.runtime import polling
 
 _DUAL = {"times": "plus", "plus": "times"}
 
@@ -31,7 +32,9 @@ def simple_step(formulas: Formulas, gate: Gate) -> Step | None:
     operands = formulas.operands(gate)
     groups = formulas.components(operands)
     if len(groups) > 1:
-        return Step(gate.op, [make(gate.op, *(operands[n] for n in group)) for group in groups])
+        return Step(
+            gate.op, [make(gate.op, *(operands[n] for n in group)) for group in polling(groups)]
+        )
     if gate.op == "plus" and all(operand.op == "input" for operand in operands):
         choice = formulas.choices[formulas.variable[operands[0]]]
         others = set(choice.rows).difference(operands)

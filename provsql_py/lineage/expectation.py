@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from provsql_py.circuit.operations import EVENT
 from provsql_py.errors import Declined
 from provsql_py.lineage.atoms import foreign
 from provsql_py.lineage.probability import Solver
-from provsql_py.lineage.tables import NEGLIGIBLE, Array
+from provsql_py.lineage.tables import NEGLIGIBLE
 from provsql_py.lineage.unfolding import has_rows
 from provsql_py.runtime import poll
 
@@ -123,7 +124,7 @@ class Expectation:
                 )
         return float(sums @ (1 / np.maximum(least + np.arange(len(sums)), 1)))
 
-    def _polynomials(self, part: tuple[Gate, ...]) -> tuple[Array, Array]:
+    def _polynomials(self, part: tuple[Gate, ...]) -> tuple[Any, Any]:
         if lone := self._solver.tallies.lone(part):
             (absent, (value, count)), chance = lone
             if absent == (0, 0) and count == 1:

@@ -15,7 +15,7 @@ from provsql_py.circuit.walking import walk
 from provsql_py.errors import Declined
 from provsql_py.lineage.inputs import Variable
 from provsql_py.model.evaluation import compute
-from provsql_py.runtime import poll
+from provsql_py.runtime import poll, polling
 
 # The associative gates, with what each makes of no arguments.
 NEUTRAL = {
@@ -80,7 +80,9 @@ class Formulas:
 
     def __init__(self, variables: Sequence[Variable]) -> None:
         self.choices = variables
-        self.variable = {row: n for n, choice in enumerate(variables) for row in choice.rows}
+        self.variable = {
+            row: n for n, choice in polling(enumerate(variables)) for row in choice.rows
+        }
         self.budget = math.inf
         self._operands: dict[Gate, Sequence[Gate]] = {}
         self._variables: dict[Gate, frozenset[int]] = {}
@@ -149,7 +151,7 @@ class Formulas:
             for other in {holder.setdefault(variable, place) for variable in variables}:
                 parent[find(other)] = place
         groups: dict[int, list[int]] = {}
-        for place in range(len(items)):
+        for place in polling(range(len(items))):
             groups.setdefault(find(place), []).append(place)
         return list(groups.values())
 

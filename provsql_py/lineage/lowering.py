@@ -16,7 +16,7 @@ from provsql_py.circuit.operations import COMPARISONS, EVENT, MIRRORED, NEGATED,
 from provsql_py.lineage.formulas import decimal_result, fold
 from provsql_py.lineage.inputs import Variable
 from provsql_py.lineage.unfolding import Unfolded
-from provsql_py.runtime import poll
+from provsql_py.runtime import poll, polling
 
 _EXTREMES = {"min_of": "least", "max_of": "greatest", "least": "least", "greatest": "greatest"}
 
@@ -37,13 +37,15 @@ def lower(roots: Sequence[Gate], to_explain: bool = False) -> tuple[list[Gate], 
     circuit = Unfolded(roots, may_search=not to_explain)
     variables = circuit.variables()
     plain: dict[Gate, _Plain] = {}
-    for variable in () if to_explain else variables:
+    for variable in polling(() if to_explain else variables):
         for row, probability in variable.rows.items():
             if probability in (0, 1):
                 plain[row] = _Plain(ONE if probability else ZERO)
 
     def arguments(gate: Gate) -> list[_Plain]:
-        return [plain.get(arg) or _Plain(arg) for arg in circuit.children(gate)]
+        children = circuit.children(gate)
+        listed = polling(children) if len(children) > 100 else children
+        return [plain.get(arg) or _Plain(arg) for arg in listed]
 
     for gate in circuit.order:
         poll()
@@ -100,7 +102,8 @@ def _either(condition: Gate, first: Gate, second: Gate) -> Gate:
 
 
 def _over_rows(op: str, rows: Sequence[_Plain], values: Sequence[Gate], neutral: Gate) -> Gate:
-    terms = [make("mixture", row.defined, x, neutral) for row, x in zip(rows, values, strict=True)]
+    pairs = polling(zip(rows, values, strict=True))
+    terms = [make("mixture", row.defined, x, neutral) for row, x in pairs]
     return fold(gates.intern(op, ()), terms) if terms else NOUGHT
 
 
@@ -109,6 +112,7 @@ def _aggregate(op: str, rows: list[_Plain]) -> _Plain:
     if op == "count_of":
         return _Plain(_over_rows("add", rows, [UNIT] * len(rows), NOUGHT))
     some = make("plus", *(row.defined for row in rows))
+    poll()
     if op == "sum_of":
         return _Plain(_over_rows("add", rows, values, NOUGHT), some)
     if op == "avg_of":
@@ -137,7 +141,7 @@ def _comparison(gate: Gate, sides: list[_Plain], parts: list[list[_Plain]]) -> _
         if kind == "avg_of" and np.isfinite(bound.data):
             excess = decimal_result("sub", numbers, bound.data).tolist()
             holds = make(
-                op, _over_rows("add", rows, list(map(gates.value, excess)), NOUGHT), NOUGHT
+                op, _over_rows("add", rows, list(map(gates.value, polling(excess))), NOUGHT), NOUGHT
             )
         elif kind in ("min_of", "max_of") and op in ORDERINGS:
             by_one_row = (kind == "max_of") == (op in ("gt", "ge"))

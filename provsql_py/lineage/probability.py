@@ -21,6 +21,7 @@ from provsql_py.lineage.formulas import Formulas
 from provsql_py.lineage.odds import Odds
 from provsql_py.lineage.tables import NEGLIGIBLE, Table
 from provsql_py.lineage.tallies import Tallies
+from provsql_py.runtime import poll
 
 # From the cheapest. A report names the last that was needed.
 METHODS = ("read_once", "convolution", "decomposition", "junction_tree", "karp_luby", "monte_carlo")
@@ -68,6 +69,7 @@ class Solver:
     def _solve(self, root: Gate, otherwise: Callable[[Gate], Step | Odds]) -> Odds:
         known, steps, stack = self._known, dict[Gate, Step](), [root]
         while stack:
+            poll()
             gate = stack.pop()
             if gate in known:
                 continue

@@ -14,7 +14,7 @@ from provsql_py.circuit.walking import walk
 from provsql_py.errors import LimitExceeded, Unsupported
 from provsql_py.lineage.inputs import token_of
 from provsql_py.lineage.unfolding import Unfolded, has_rows
-from provsql_py.runtime import poll
+from provsql_py.runtime import poll, polling
 
 MAX_WITNESSES = 1_000_000
 MAX_FORMULA_LENGTH = 10_000_000
@@ -53,7 +53,8 @@ def _witnesses_of_both(first: Witnesses, second: Witnesses) -> Witnesses:
 
 
 def _braced(witnesses: Witnesses) -> str:
-    return "{" + ",".join("{" + ",".join(w) + "}" for w in sorted(map(sorted, witnesses))) + "}"
+    listed = sorted("\0".join(sorted(witness)) for witness in polling(witnesses))
+    return "{" + ",".join("{" + witness.replace("\0", ",") + "}" for witness in listed) + "}"
 
 
 SEMIRINGS = {
@@ -96,8 +97,9 @@ def evaluate(name: str, root: Gate, look_up: Callable[[list[str]], Mapping[str, 
     if circuit.has_loops and name == "counting":
         raise Unsupported("a row reached through a cycle has infinitely many derivations")
     rows = [gate for gate in circuit.order if gate.op == "input"]
-    mapped = look_up([token_of(row) for row in rows])
-    values = {row: semiring.row(mapped[token_of(row)]) for row in rows if token_of(row) in mapped}
+    by_token = {token_of(row): row for row in polling(rows)}
+    mapped = look_up(list(by_token))
+    values = {by_token[token]: semiring.row(value) for token, value in polling(mapped.items())}
     if circuit.has_loops and any(_gains(name, value) for value in values.values()):
         raise Unsupported("going round a cycle would improve a derivation without end")
 

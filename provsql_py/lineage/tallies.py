@@ -13,6 +13,7 @@ from provsql_py.circuit.gates import Gate
 from provsql_py.lineage.formulas import NEUTRAL, Formulas, fold
 from provsql_py.lineage.inputs import Variable
 from provsql_py.lineage.tables import Array, Table, convolved, merged, repeated
+from provsql_py.runtime import polling
 
 _MAX_COLUMNS = 32
 _FEW_VARIABLES = 5
@@ -47,9 +48,9 @@ class Tallies:
 
     def parts(self, columns: Sequence[Gate]) -> list[tuple[Gate, ...]]:
         """Independent tuples of gates, which combine column by column to give these."""
-        owned = [(n, item) for n, gate in enumerate(columns) for item in self._items(gate)]
+        owned = [(n, item) for n, gate in enumerate(columns) for item in polling(self._items(gate))]
         result = []
-        for group in self.formulas.components([item for _, item in owned]):
+        for group in polling(self.formulas.components([item for _, item in owned])):
             members: list[list[Gate]] = [[] for _ in columns]
             for place in group:
                 members[owned[place][0]].append(owned[place][1])
@@ -89,7 +90,7 @@ class Tallies:
             columns = deeper
         ops = [gates.intern(gate.op if gate.op in NEUTRAL else "add", ()) for gate in columns]
         tables, alike = [], dict[Outcomes, list[float]]()
-        for part in parts:
+        for part in polling(parts):
             if lone := self.lone(part):
                 alike.setdefault(lone[0], []).append(lone[1])
             else:
@@ -129,7 +130,7 @@ class Tallies:
 
     def _all_vary(self, parts: list[tuple[Gate, ...]]) -> bool:
         """Whether splitting gains anything: a literal term is a part of its own."""
-        return sum(any(map(self.formulas.variables, part)) for part in parts) > 1
+        return sum(any(map(self.formulas.variables, part)) for part in polling(parts)) > 1
 
     def _holds_more(self, gate: Gate) -> bool:
         """Whether a gate is better computed from the joint law of its arguments."""

@@ -1,6 +1,7 @@
 """A circuit over uncertain rows with its short forms written out, and its inputs looked up."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 from provsql_py.circuit import gates
 from provsql_py.circuit.describing import clauses_written_out
@@ -11,7 +12,7 @@ from provsql_py.circuit.walking import take, walk
 from provsql_py.errors import MalformedValue
 from provsql_py.lineage import inputs, reachability
 from provsql_py.lineage.inputs import Variable
-from provsql_py.runtime import poll
+from provsql_py.runtime import polling
 
 
 def has_rows(gate: Gate) -> int:
@@ -44,7 +45,8 @@ class Unfolded:
         if gate.op == "clauses":
             meaning = clauses_written_out(gate)
         elif gate.op == "plate":
-            meaning = gates.intern(gate.data.op, tuple(_rows(gate)))
+            rows = (take(gate.args, row) for row in range(gate.data.rows))
+            meaning = gates.intern(gate.data.op, tuple(chain.from_iterable(rows)))
         elif gate.op == "derived":
             meaning, loops = reachability.derivations(gate, self._may_search)
             self.has_loops |= loops
@@ -58,20 +60,20 @@ class Unfolded:
     def variables(self) -> list[Variable]:
         """The independent choices that decide which rows exist."""
         rows: dict[str, dict[Gate, float]] = {}
-        for gate, probability in self._probabilities.items():
+        for gate, probability in polling(self._probabilities.items()):
             rows.setdefault(self._blocks.get(gate, gate.identity), {})[gate] = probability
-        return [inputs.exclusive(identity, members) for identity, members in rows.items()]
+        return [inputs.exclusive(identity, members) for identity, members in polling(rows.items())]
 
     def _look_up(self, order: list[Gate]) -> list[Gate]:
         """Returns the gates of the tokens that name one, as those of `create_table` do."""
         new = [
             gate
-            for gate in order
+            for gate in polling(order)
             if gate.op == "input" and gate not in self._probabilities and gate not in self.meanings
         ]
-        probabilities, blocks = inputs.read(",".join(map(inputs.token_of, new)))
+        probabilities, blocks = inputs.read(",".join(map(inputs.token_of, polling(new))))
         stored = []
-        for gate, probability in zip(new, probabilities.tolist(), strict=True):
+        for gate, probability in polling(zip(new, probabilities.tolist(), strict=True)):
             if probability == inputs.COMPUTED:
                 self.meanings[gate] = meaning = parse(inputs.token_of(gate))
                 if meaning.kind != EVENT:
@@ -82,11 +84,3 @@ class Unfolded:
         for block, places in blocks.items():
             self._blocks.update((new[place], "#" + block) for place in places)
         return stored
-
-
-def _rows(plate: Gate) -> list[Gate]:
-    rows = []
-    for row in range(plate.data.rows):
-        poll()
-        rows += take(plate.args, row)
-    return rows

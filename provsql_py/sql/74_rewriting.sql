@@ -131,6 +131,17 @@ CREATE FUNCTION _among(x random_variable, choices random_variable[], truth boole
   RETURN (SELECT CASE WHEN truth THEN 'plus(' ELSE 'times(' END
                  || string_agg(_is(x = choice, truth), ',') || ')' FROM unnest(choices) choice);
 
+CREATE FUNCTION _exact_text(x bigint) RETURNS text
+  LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE AS $$
+BEGIN
+  IF x NOT BETWEEN -9007199254740992 AND 9007199254740992 THEN
+    RAISE numeric_value_out_of_range USING
+      MESSAGE = pg_catalog.format('an aggregate of uncertain rows would round the integer %s', x),
+      HINT = 'Cast it to float8 if that does no harm.';
+  END IF;
+  RETURN x;
+END $$;
+
 -- A number that may be NULL, as the text of a random variable.
 CREATE FUNCTION _nullable(x random_variable) RETURNS text
   LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN coalesce(x::text, 'when(zero(),0)');

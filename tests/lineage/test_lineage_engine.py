@@ -32,7 +32,7 @@ class Rows(storage.Storage):
         self.chances, self.blocks = {}, {}
 
     def add(self, chances, exclusive=False):
-        tokens = [str(uuid.UUID(int=len(self.chances) + n)) for n in range(len(chances))]
+        tokens = [str(uuid.UUID(int=len(self.chances) + n + 1)) for n in range(len(chances))]
         self.chances.update(zip(tokens, chances, strict=True))
         if exclusive:
             self.blocks.update(dict.fromkeys(tokens, (tokens[0], sum(chances))))

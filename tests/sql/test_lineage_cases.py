@@ -151,6 +151,8 @@ def assert_as_in_the_worlds(db, worlds, sql):
         "SELECT 1 x FROM (SELECT max(a)::float8, (min(a)), EXISTS (TABLE s) FROM r) q "
         'WHERE max = 1 AND min = 1 AND "exists"',
         "SELECT harmless(a) + size_of('sure') + doubled(a) x FROM r",
+        "SELECT a x FROM r UNION SELECT a FROM s UNION ALL SELECT b FROM r UNION ALL SELECT 1",
+        "SELECT a x FROM r EXCEPT SELECT a FROM s UNION SELECT 3 UNION SELECT b FROM s",
         "SELECT b x FROM r NATURAL JOIN r again NATURAL FULL JOIN keyed",
         "SELECT a x FROM keyed GROUP BY a HAVING sum(b) = 3 OR count(*) = 2",
         "SELECT a x FROM sure WHERE (a, b) NOT IN (TABLE s)",
@@ -218,6 +220,19 @@ COUNT = "(SELECT count(*) FROM r WHERE r.a = sure.a)"
 def test_what_would_be_wrong_is_refused_by_name(module_db, worlds, sql, named):
     with module_db.raises("0A000", named):
         rewritten(module_db, sql)
+
+
+def test_an_integer_that_a_double_would_round_is_refused(module_db, worlds):
+    sql = "SELECT probability(provenance()) FROM r HAVING max({0} + b) = {0} + 1".format
+    assert rewritten(module_db, sql(2**52)) == [(approx(0.5 * 0.7),)]
+    with module_db.raises("22003", "would round"):
+        rewritten(module_db, sql(2**60))
+
+
+def test_a_long_union_is_one_grouping(module_db, worlds):
+    arms = " UNION ".join(f"SELECT a FROM r WHERE b = {b}" for b in range(600))
+    sql = f"SELECT a, probability(provenance()) FROM ({arms}) _"
+    assert rewritten(module_db, sql) == [(1, approx(1 - 0.5 * 0.7))]
 
 
 def test_a_copy_is_refused_only_where_its_type_matters(module_db, worlds):

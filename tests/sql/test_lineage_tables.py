@@ -135,6 +135,7 @@ def test_blocks_follow_updates_and_deletes(facts):
         ("DROP TABLE b", 1),
         ("TRUNCATE b", 1),
         ("UPDATE whole SET part = 1", 2),
+        ("MERGE INTO whole USING spare ON whole.part = 2 WHEN MATCHED THEN DELETE", 1),
     ],
 )
 def test_blocks_follow_partitions(facts, change, rows):
@@ -150,6 +151,22 @@ def test_blocks_follow_partitions(facts, change, rows):
     assert facts.one("SELECT probability(or_agg(provsql)) FROM whole") == approx(1)
     if "DETACH" in change:
         assert facts.one("SELECT get_prob(provsql) FROM b") == 1
+
+
+def test_a_partitioned_key_is_restored_in_parallel(facts, postgres, empty_dsn, connect, tmp_path):
+    facts.execute("""
+        CREATE TABLE whole (key int, part int PRIMARY KEY) PARTITION BY LIST (part);
+        SELECT repair_key('whole', 'key');
+        CREATE TABLE a PARTITION OF whole FOR VALUES IN (1);
+        CREATE TABLE b PARTITION OF whole FOR VALUES IN (2);
+        INSERT INTO whole VALUES (1, 1), (1, 2)""")
+    dump = tmp_path / "dump"
+    subprocess.run([postgres.program("pg_dump"), "-Fc", "-f", dump, facts.dsn], check=True)
+    restore = [postgres.program("pg_restore"), "-cj2", "--if-exists", "-d", empty_dsn, dump]
+    subprocess.run(restore, check=True)
+    restored = connect(empty_dsn)
+    restored.execute("CREATE TABLE c PARTITION OF whole DEFAULT; INSERT INTO c VALUES (1, 3)")
+    assert restored.rows("SELECT get_prob(provsql) FROM whole") == [(approx(1 / 3),)] * 3
 
 
 def test_a_key_covers_children_and_takes_no_rows_from_another_key(facts):

@@ -220,4 +220,6 @@ def _uncertain(call: Call, rows: "Context", factors: Sequence[Factor], condition
 
 def _text(number: str, kind: str) -> str:
     """Whole numbers and decimals are their own text. The text of a float depends on a setting."""
+    if kind == INTEGERS[2]:
+        return f"provsql._exact_text({number})"
     return cast(cast(number, VARIABLE) if "float" in kind else number)

@@ -134,10 +134,12 @@ def _compound(body: SetOperation | Values | Query, scope: Scope, nested: bool) -
     )
 
 
-def _selects_provenance(body: Select | SetOperation | Values | Query) -> bool:
-    if isinstance(body, SetOperation):
-        return _selects_provenance(body.left) or _selects_provenance(body.right)
-    if isinstance(body, Query):
-        return _selects_provenance(body.body)
-    items = body.items if isinstance(body, Select) else ()
+def _selects_provenance(operation: SetOperation) -> bool:
+    bodies: list[object] = [operation]
+    for body in bodies:
+        if isinstance(body, SetOperation):
+            bodies += body.left, body.right
+        elif isinstance(body, Query):
+            bodies.append(body.body)
+    items = (item for body in bodies if isinstance(body, Select) for item in body.items)
     return any(mentions_provenance(item.expression) for item in items)

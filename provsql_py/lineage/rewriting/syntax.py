@@ -178,11 +178,14 @@ def _definition(pieces: Pieces) -> tuple[Definition, Pieces]:
 
 def _body(pieces: Pieces) -> Select | SetOperation | Values | Query:
     for operators in (("union", "except"), ("intersect",)):
-        if (back := find(pieces[::-1], *operators)) is not None:
-            left, (operator, *right) = pieces[: -back - 1], pieces[-back - 1 :]
-            keeps = starts(right, "all")
-            rest = right[keeps or starts(right, "distinct") :]
-            return SetOperation(operator.word, keeps, Query(_body(left)), Query(_body(rest)))
+        if cuts := [place for place, piece in enumerate(pieces) if piece.word in operators]:
+            body = _body(pieces[: cuts[0]])
+            for start, end in pairwise([*cuts, len(pieces)]):
+                operator, *right = pieces[start:end]
+                keeps = starts(right, "all")
+                rest = right[keeps or starts(right, "distinct") :]
+                body = SetOperation(operator.word, keeps, Query(body), Query(_body(rest)))
+            return body
     if words(pieces) == ["("]:
         return query(pieces[0].inside)
     if starts(pieces, "values"):
