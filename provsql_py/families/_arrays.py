@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from provsql_py.runtime import polling
 
 Real = Any  # a float, an array of floats or, in a formula, a tracer
 Parameters = tuple[Real, ...]
 Law = tuple[str, Parameters]  # a family's name and its parameters
 
 FEW = 64  # entries, up to which a call to numpy costs more than its arithmetic
+_BLOCK = 2**16
 LOG_2 = math.log(2)
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
@@ -77,14 +80,36 @@ def patch(values: Real, where: Real, function: Callable[..., Real], *arguments: 
 
 
 def numeric(method: Callable[..., Real]) -> Callable[..., Real]:
-    """Run a method on numpy floats without warnings, and return a float or an array."""
+    """Run a family's method on numpy floats without warnings, long arrays a block at a time.
+
+    It returns a float or an array, or a tuple of them.
+    """
 
     @wraps(method)
     @quietly
     def wrapper(self: Any, *arguments: Real) -> Real:
-        return plain(method(self, *floats(arguments)))
+        values = floats(arguments)
+        is_long = np.ndarray in map(type, values) and not self.parameters[0].vector
+        if is_long and (whole := np.broadcast(*values)).size > _BLOCK:
+            return _in_blocks(partial(method, self), whole.shape, values)
+        found = method(self, *values)
+        return tuple(map(plain, found)) if type(found) is tuple else plain(found)
 
     return wrapper
+
+
+def _in_blocks(function: Callable[..., Real], shape: tuple[int, ...], values: list[Real]) -> Real:
+    axis = int(np.argmax(shape)) - len(shape)
+    step = max(1, _BLOCK * shape[axis] // math.prod(shape))
+    result: list[np.ndarray] = []
+    for start in polling(range(0, shape[axis], step)):
+        some = (..., slice(start, start + step), *[slice(None)] * (-1 - axis))
+        found = function(*(v[some] if v.ndim >= -axis and v.shape[axis] > 1 else v for v in values))
+        parts = found if type(found) is tuple else (found,)
+        result = result or [np.empty(shape) for _ in parts]
+        for whole, part in zip(result, parts, strict=True):
+            whole[some] = part
+    return tuple(result) if type(found) is tuple else result[0]
 
 
 def log_complement(log_probability: Real) -> Real:

@@ -22,7 +22,6 @@ from provsql_py.families._arrays import (
     floats,
     log_complement,
     numeric,
-    plain,
     quietly,
     reconcile,
 )
@@ -143,19 +142,18 @@ class Family(ClosedForms):
         """`log_sf` inside the support, in operations that can be traced."""
         raise self._no_closed_form("the gradient of its survival function")
 
-    @quietly
+    @numeric
     def log_tails(self, x: Real, *p: Real) -> tuple[Real, Real]:
         """log P(X ≤ x) and log P(X > x); both −∞ for invalid parameters."""
-        x, *values = floats((x, *p))
-        lo, hi = self._extent(*values)
-        valid = self.valid(*values)
+        lo, hi = self._extent(*p)
+        valid = self.valid(*p)
         lower, upper = reconcile(
-            *self._log_tails(self._floor(np.minimum(np.maximum(x, lo), hi)), *values)
+            *self._log_tails(self._floor(np.minimum(np.maximum(x, lo), hi)), *p)
         )
         above, below = x >= hi, (x < lo) | (x == -math.inf)
         lower = choose(below | ~valid, -math.inf, choose(above, 0.0, lower))
         upper = choose(above | ~valid, -math.inf, choose(below, 0.0, upper))
-        return plain(lower), plain(upper)
+        return lower, upper
 
     def log_cdf(self, x: Real, *p: Real) -> Real:
         """log P(X ≤ x)."""

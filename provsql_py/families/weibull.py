@@ -66,7 +66,8 @@ class Weibull(NonNegative):
     def _variance(self, k: Real, scale: Real) -> Real:
         """For a large k, log Γ(1 + 2/k) − 2·log Γ(1 + 1/k) is taken from its Taylor series."""
         excess = special.gammaln(1 + 2 / k) - 2 * special.gammaln(1 + 1 / k)
-        series = sum(special.zeta(n) * (2**n - 2) / n * (-1 / k) ** n for n in range(2, 14))
+        orders = np.arange(13, 1, -1)
+        series = np.polyval(special.zeta(orders) * (2**orders - 2) / orders, -1 / k) / k / k
         return self._moment(2, k, scale) * -np.expm1(-np.where(k > 40, series, excess))
 
     def _moment(self, order: int, k: Real, scale: Real) -> Real:

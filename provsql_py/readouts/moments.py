@@ -19,7 +19,6 @@ from provsql_py.readouts.laws.numbers import Real, quietly
 from provsql_py.readouts.rules import divergence
 from provsql_py.readouts.rules.linear import merged
 from provsql_py.readouts.tallies import blockwise
-from provsql_py.runtime import polling
 
 _SMALL_CIRCUIT = 100
 _MORE_DRAWS, _MORE_NUMBERS = 30, 3e7
@@ -116,12 +115,14 @@ def covariance(question: Question, scaled: bool) -> float | None:
         return _at_draws(question, [first, second], 2, rule, reason)
     drawn = sampled.sample(question, reason, [first, second])
     mean = partial(_mean, question, [first, second], 2)
-    x, y = (own - mean(own, drawn.weights) for own in polling(map(drawn.column, (0, 1))))
-    value = mean(x * y, drawn.weights)
+    x, y = map(drawn.column, (0, 1))
+    x, y = (blockwise(partial(np.add, -mean(z, drawn.weights)), z) for z in (x, y))
+    value = mean(blockwise(np.multiply, x, y), drawn.weights)
     if not scaled:
         return float(value)
     return _correlation(
-        value, [np.ptp(z) and math.sqrt(mean(z * z, drawn.weights)) for z in (x, y)]
+        value,
+        [np.ptp(z) and math.sqrt(mean(blockwise(np.square, z), drawn.weights)) for z in (x, y)],
     )
 
 

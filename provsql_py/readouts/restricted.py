@@ -14,8 +14,10 @@ from provsql_py.readouts.laws.numbers import Level, Real, quietly
 from provsql_py.readouts.rules import building
 from provsql_py.readouts.rules.pivots import is_sole
 from provsql_py.readouts.rules.switches import switches
+from provsql_py.readouts.tallies import blocks
 
 _MOST_NUMBERS = 2e8
+_QUANTILE_WIDTH = 8  # a quantile costs as much as sorting this many numbers, or more
 _PILOT = 10_000
 
 
@@ -25,7 +27,7 @@ def draw_given(question: Question, count: int, rng: np.random.Generator) -> Real
     with suppress(Declined):
         return views.exactly(question, lambda view: _by_cells(view, count, rng), dimensions=0)
     simulation = Simulation([question.gates[0], question.condition])
-    kept, found, tried = [], 0, 0
+    kept, found, tried = np.empty(count), 0, 0
     while found < count:
         needed = (count - found) * (tried + 1) / (found + 1)
         if (
@@ -37,9 +39,10 @@ def draw_given(question: Question, count: int, rng: np.random.Generator) -> Real
         values, holds = (array[:, 0] for array in simulation.run(size, rng))
         if np.isnan(values[holds == 1]).any() or np.isnan(holds).any():
             raise Declined("a draw is outside a domain")
-        kept.append(values[holds == 1])
-        found, tried = found + len(kept[-1]), tried + size
-    return np.concatenate(kept)[:count]
+        fresh = values[holds == 1][: count - found]
+        kept[found : found + len(fresh)] = fresh
+        found, tried = found + len(fresh), tried + size
+    return kept
 
 
 def _by_cells(view: views.View, count: int, rng: np.random.Generator) -> Real:
@@ -74,7 +77,10 @@ def _by_cells(view: views.View, count: int, rng: np.random.Generator) -> Real:
     if logs.max() == -np.inf:
         raise Declined("the condition never holds")
     chances = np.exp(logs - np.logaddexp.reduce(logs))
-    values = at(rng.choice(len(logs), count, p=chances / chances.sum()), rng.random(count))
+    values = np.empty(count)
+    for some in blocks(count, _QUANTILE_WIDTH):
+        size = some.stop - some.start
+        values[some] = at(rng.choice(len(logs), size, p=chances / chances.sum()), rng.random(size))
     if subject is target:
         return values
     found = Simulation(view.roots[:1], [subject]).run(count, rng, {subject: values[:, None]})[0][

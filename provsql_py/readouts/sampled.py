@@ -9,10 +9,9 @@ from provsql_py.circuit.gates import Gate
 from provsql_py.errors import InferenceFailed, InvalidArgument
 from provsql_py.inference.questions import Question
 from provsql_py.inference.solution import Array
-from provsql_py.readouts.tallies import Tally, blockwise
-from provsql_py.runtime import poll
+from provsql_py.readouts.tallies import Tally, blocks, blockwise
+from provsql_py.runtime import poll, polling
 from provsql_py.samplers.psis import pareto_k
-from provsql_py.samplers.weights import normalise
 
 _HEAVY = 0.7  # the Pareto k past which a sample mean has no useful error bound
 _SMALL_SHARE = 0.015  # a sum in which no term has a larger share needs no closer look
@@ -39,7 +38,12 @@ class Sample(NamedTuple):
 
 def weights_of(log_weights: Array | None, size: int) -> Array:
     """Weights that sum to one."""
-    return np.full(size, 1 / size) if log_weights is None else normalise(log_weights)
+    if log_weights is None:
+        return blockwise(np.array, np.broadcast_to(1 / size, size))
+    top = log_weights.max()
+    weights = blockwise(lambda logs: np.exp(logs - top), log_weights)
+    weights /= weights.sum()
+    return weights
 
 
 def sample(question: Question, reason: str, roots: Sequence[Gate] | None = None) -> Sample:
@@ -56,17 +60,30 @@ def weighted(values: list[Array], logs: Array | None, chains: int) -> Sample:
 
 def heavy_tails(values: Array, weights: Array) -> Array:
     """Each column's Pareto k where its largest terms make its mean untrustworthy, and else NaN."""
-    terms = blockwise(lambda own, weight: np.abs(own) * weight[:, None], values, weights)
-    sums = terms.sum(axis=0)
+    sums, largest = np.zeros((2, values.shape[1]))
+    for some in blocks(*values.shape):
+        terms = np.abs(values[some]) * weights[some, None]
+        sums, largest = sums + terms.sum(axis=0), np.maximum(largest, terms.max(axis=0))
     found = np.where(np.isfinite(sums), np.nan, np.inf)
-    for column in np.flatnonzero(terms.max(axis=0) > _SMALL_SHARE * sums):
-        poll()
-        far_out = abs(values[terms[:, column].argmax(), column]) > _FAR_OUT * sums[column]
-        if far_out and len(Tally(values[:, column], weights).values) >= _FEWEST_VALUES:
-            own = blockwise(np.log, terms[:, column])
-            shape = pareto_k(own[own > -np.inf])
+    for column in np.flatnonzero(largest > _SMALL_SHARE * sums):
+        own, own_weights = _largest_terms(values[:, column], weights)
+        terms = np.abs(own) * own_weights
+        far_out = abs(own[terms.argmax()]) > _FAR_OUT * sums[column]
+        if far_out and len(np.unique(own)) >= _FEWEST_VALUES:
+            shape = pareto_k(np.log(terms[terms > 0]))
             found[column] = shape if _HEAVY < shape < np.inf else np.nan
     return found
+
+
+def _largest_terms(values: Array, weights: Array) -> tuple[Array, Array]:
+    """Of more draws than a block holds, the largest few of each block."""
+    slices = list(blocks(len(values)))
+    kept = [
+        some.start
+        + np.argsort(-np.abs(values[some]) * weights[some])[: slices[0].stop // len(slices)]
+        for some in polling(slices)
+    ]
+    return values[places := np.concatenate(kept)], weights[places]
 
 
 def require_light(values: Array, weights: Array) -> None:
@@ -106,6 +123,5 @@ def effective_sizes(values: Array, drawn: Sample, squares: Array) -> Array:
 
         share = 1 / (len(weights) * (weights @ weights))
         return share * mean_ess(values.reshape(drawn.chains, -1, values.shape[1]))
-    poll()
-    sizes = (weights @ squares) / (np.square(weights) @ squares)
+    sizes = (weights @ squares) / (blockwise(np.square, weights) @ squares)
     return np.where(np.isfinite(sizes), sizes, 1 / (weights @ weights))

@@ -1,6 +1,7 @@
 """A row of moments and quantiles for each named quantity of an evidence, a column at a time."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from provsql_py.inference.posterior import Part, Posterior
 from provsql_py.inference.questions import Question
 from provsql_py.model.variables import width
 from provsql_py.readouts import names, recovered, sampled
+from provsql_py.readouts.tallies import blockwise
 
 Array = np.ndarray
 LEVELS = np.array([0.05, 0.5, 0.95])
@@ -162,6 +164,10 @@ def _is_vouched_for(question: Question, gate: Gate) -> bool:
     return tails.is_vouched_for(question, gate, 2)
 
 
+def _squared_gaps(means: Array, values: Array) -> Array:
+    return np.square(values - means)
+
+
 def _from_draws(
     question: Question, reason: str, cells: list[Piece], table: Array, untrusted: Array
 ) -> None:
@@ -177,14 +183,15 @@ def _from_draws(
     blocks = [
         np.broadcast_to(v, (size, len(p))) for v, (_, p) in zip(drawn.values, cells, strict=True)
     ]
-    everything = np.concatenate([block.T for block in blocks])
+    columns = [column for block in blocks for column in block.T]
     places = np.concatenate([own for _, own in cells])
     step = max(1, _NUMBERS_PER_STEP // size)
     for start in range(0, len(places), step):
         runtime.poll()
-        values, some = everything[start : start + step].T, places[start : start + step]
+        values = np.array(columns[start : start + step]).T if step > 1 else columns[start][:, None]
+        some = places[start : start + step]
         table[MEAN, some] = means = drawn.weights @ values
-        squares = np.square(values - means)
+        squares = blockwise(partial(_squared_gaps, means), values)
         table[SD, some] = np.sqrt(drawn.weights @ squares)
         table[QUANTILES, some] = sampled.quantiles(values, drawn, LEVELS)
         table[ESS, some] = sampled.effective_sizes(values, drawn, squares)

@@ -42,10 +42,9 @@ class Tally:
     @cached_property
     def reached(self) -> Array:
         """The weight below each value, then that of all."""
-        runtime.poll()
         reached = np.zeros(len(self.masses) + 1)
-        np.cumsum(self.masses, out=reached[1:])
-        runtime.poll()
+        for some in blocks(len(self.masses)):
+            reached[1:][some] = reached[some.start] + np.cumsum(self.masses[some])
         return reached
 
     def below(self, x: Array, side: Literal["left", "right"] = "left") -> Array:

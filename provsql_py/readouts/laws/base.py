@@ -59,6 +59,11 @@ class Law:
         """Roughly the median and the standard deviation: where a search starts."""
         raise NotImplementedError
 
+    def guess(self, scores: Real) -> tuple[Real, Real]:
+        """Roughly the quantiles at normal scores, and how fast they grow with those."""
+        centre, spread = self.bulk()
+        return centre + spread * scores, spread
+
     def corners(self) -> list[Real]:
         """Where the distribution function may bend or jump, apart from a lattice."""
         return [self.low, self.high]

@@ -21,8 +21,10 @@ from provsql_py.readouts.laws.numbers import (
     normalised,
     padded,
     shape_of,
+    special,
 )
 
+_LATTICE = np.linspace(-4.0, 4.0, 21) + 0.03
 _PROBES = np.array([-0.97, 0.03, 1.03])  # scores that avoid the centre of a symmetric pivot
 
 
@@ -91,6 +93,26 @@ class Compound(Law):
 
     def bulk(self) -> tuple[Real, Real]:
         return self._bulk
+
+    def guess(self, scores: Real) -> tuple[Real, Real]:
+        """For several levels it pays to sort the values on a lattice of both laws' scores."""
+        if (
+            np.size(scores) < 3
+            or self.shape != (1,)
+            or self.dimensions != 1
+            or self.pivot.dimensions
+        ):
+            return super().guess(scores)
+        try:
+            given = self.given(self.pivot.quantile(level_at(_LATTICE[:, None])))
+            values = np.ravel(given.quantile(level_at(_LATTICE[:, None, None])))
+        except Declined:
+            return super().guess(scores)
+        order = np.argsort(values)
+        masses = np.exp(-np.add.outer(_LATTICE**2, _LATTICE**2) / 2).ravel()[order]
+        reached = special.ndtri((np.cumsum(masses) - masses / 2) / masses.sum())
+        left, right = (np.interp(scores + side, reached, values[order]) for side in (-0.2, 0.2))
+        return (left + right) / 2, (right - left) / 0.4
 
     def corners(self) -> list[Real]:
         return self._corners

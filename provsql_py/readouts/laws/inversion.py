@@ -26,7 +26,8 @@ def invert(law: "Law", level: Level, tolerance: float = 1e-10) -> Real:
     goal = score_of(level.logs)
     centre, spread = law.bulk()
     spread = np.where(spread > 0, spread, 1e-3 * np.abs(centre) + 1e-300)
-    x = centre + spread * goal + np.zeros(law.shape)
+    x, slope = law.guess(goal)
+    x, slope = x + np.zeros(law.shape), np.where(slope > 0, slope, spread)
     low = np.broadcast_to(law.low - 1 if law.lattice else before(law.low), x.shape)
     high = np.broadcast_to(law.high, x.shape)
     answer = np.where(goal == -np.inf, law.low, high)
@@ -50,7 +51,7 @@ def invert(law: "Law", level: Level, tolerance: float = 1e-10) -> Real:
         reached = gap >= -_TIE
         low, high = np.where(done | reached, low, x), np.where(~done & reached, x, high)
         answer = np.where(done, answer, high)
-        run = np.where(step, (x - last) / (gap - last_gap), spread)
+        run = np.where(step, (x - last) / (gap - last_gap), slope)
         following = x - gap * run
         if not law.discrete and step:
             # The secant's next error is about the product of its last two.
