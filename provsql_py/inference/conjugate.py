@@ -10,6 +10,7 @@ from provsql_py import families
 from provsql_py.circuit import gates, laws
 from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.operations import ORDERINGS
+from provsql_py.circuit.walking import is_random, leaves, rewrite
 from provsql_py.errors import Declined
 from provsql_py.families._arrays import everywhere
 from provsql_py.inference import messages
@@ -152,40 +153,62 @@ def _add_by_group(
 
 
 def shortcut(target: Gate, evidence: Gate) -> Gate | None:
-    """The target with its posterior law, given one observation on it, or one plate of them.
+    """The target with its posterior law, given one observation of a variable, or one plate of them.
 
     A GROUP BY asks this once per group, and building a `Posterior` would take most of its time.
     """
+    if evidence.op == "times" and len(evidence.args) == 2 and evidence.args[1].op == "skipped":
+        evidence = evidence.args[0]
     observation, statistics = evidence, ""
     if evidence.op == "plate" and evidence.data.op == "times":
         observation, statistics = evidence.args[0], evidence.data.statistics
-    if observation.op != "observe" or target.op != "rv":
+    if observation.op != "observe" or target.flags != gates.RANDOM or target.weight > _SMALL_BYTES:
         return None
     leaf, datum, weight = observation.args
     if leaf.op != "rv" or leaf.rows != observation.rows or weight is not gates.UNIT:
         return None
-    if has_repeats(leaf) or may_hold(leaf.identity, target.identity):
+    variables = _variables(target)
+    if not variables or has_repeats(leaf):
         return None
+    for variable in variables:
+        if may_hold(leaf.identity, variable.identity):
+            return None
     update = _updated if statistics or observation.weight > _SMALL_BYTES else _remembered
-    return update(target, leaf.data, leaf.args, datum, leaf.rows or 1, statistics)
+    found = update(variables, leaf.data, leaf.args, datum, leaf.rows or 1, statistics)
+    if found is None or found[0] is target:
+        return found and found[1]
+    return rewrite([target], lambda old, new: found[1] if old is found[0] else new, is_random)[0]
+
+
+@lru_cache(maxsize=8)
+def _variables(target: Gate) -> tuple[Gate, ...]:
+    """Its leaves, unless two of them have one identity."""
+    found = leaves([target])
+    return tuple(found) if len({leaf.identity for leaf in found}) == len(found) else ()
 
 
 def _updated(
-    target: Gate, family: "Family", args: tuple[Gate, ...], datum: Gate, rows: int, statistics: str
-) -> Gate | None:
+    variables: tuple[Gate, ...],
+    family: "Family",
+    args: tuple[Gate, ...],
+    datum: Gate,
+    rows: int,
+    statistics: str,
+) -> tuple[Gate, Gate] | None:
+    """The one of the variables on which a sample bears, and the same with its new law."""
     term = Term(laws.log_density(family, datum, args), gates.UNIT, rows, gates.ONE, statistics)
     try:
         slot = messages.random_slot(term)
-        if slot.leaf is not target or not everywhere(slot.scale != 0):  # a spread may be zero
+        if slot.leaf not in variables or not everywhere(slot.scale != 0):  # a spread may be zero
             return None
-        belief = Belief(target)
+        belief = Belief(slot.leaf)
         belief.message = messages.message(term, slot, belief.prior)
     except Declined:
         return None
     if belief.limits:
-        return belief.posterior()[0]
-    parameters = map(gates.value, belief.message.posterior(*belief.parameters))
-    return gates.leaf(families.get(belief.prior), list(parameters), target.identity)
+        return slot.leaf, belief.posterior()[0]
+    parameters = list(map(gates.value, belief.message.posterior(*belief.parameters)))
+    return slot.leaf, gates.leaf(families.get(belief.prior), parameters, slot.leaf.identity)
 
 
 # For several readouts of each group, and for small groups of counts, whose data often repeat.

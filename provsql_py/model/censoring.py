@@ -8,7 +8,7 @@ from provsql_py.circuit.operations import MIRRORED, ORDERINGS
 from provsql_py.model.contests import contest
 from provsql_py.model.factors import Usage
 from provsql_py.model.maps import Step, direction, find_map, invert
-from provsql_py.model.sums import Recoveries
+from provsql_py.model.sums import Recoveries, any_coin
 from provsql_py.runtime import polling
 
 
@@ -25,7 +25,8 @@ def censor(
     terms, used = [], set[Gate]()
     for event in polling(events):
         is_fresh = event.op in ORDERINGS and all(compared.get(x) == [event] for x in event.args)
-        if is_fresh and (decided := contest(event, usage)):
+        rule = contest if is_fresh else any_coin if event.op == "plus" else None
+        if rule and (decided := rule(event, usage)):
             used.add(event)
             terms.append((decided[0], event))
             recoveries += decided[1]

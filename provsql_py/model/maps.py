@@ -61,7 +61,7 @@ def find_map(top: Gate, rows: int, usage: Usage, uses: int = 1) -> Map | None:
     leaf = None
     parents: dict[Gate, Step] = {}
     for gate in _reachable(top, rows, usage, uses, parents):
-        if leaf is None and gate.op in ("add", "plate") and (pool := find_pool(gate, rows, usage)):
+        if leaf is None and gate.op == "add" and (pool := find_pool(gate, rows, usage)):
             total = pool.leaf
             if total.continuous == top.continuous:
                 return Map(total, total.data, total.args, _steps_up(gate, parents)[::-1], [], pool)

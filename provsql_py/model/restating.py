@@ -7,12 +7,25 @@ import numpy as np
 
 from provsql_py.circuit import gates, laws
 from provsql_py.circuit.gates import Gate, make
-from provsql_py.circuit.walking import take
+from provsql_py.circuit.walking import is_random, rewrite, take
 from provsql_py.model.impossibility import impossible
+
+_MOST_TERMS = 1000
 
 
 def restate(event: Gate) -> list[Gate] | None:
     """Simpler events that together say the same, row by row; None if there are none."""
+    if event.op == "not" and event.args[0].op == "plate" and event.args[0].data.op == "plus":
+        return [make("not", *event.args[0].args)]
+    is_conjunction = event.op in ("times", "fitted") or (
+        event.op == "plate" and event.data.op == "times"
+    )
+    if (
+        event.flags & gates.PLATE
+        and not is_conjunction
+        and (plain := _spelt_out(event)) is not event
+    ):
+        return [plain]
     if event.op == "observe":
         x, datum, weight = event.args
         is_derived = x.op != "rv" and x.flags & gates.RANDOM
@@ -34,6 +47,30 @@ def restate(event: Gate) -> list[Gate] | None:
         if excluded is gates.NOUGHT and x.data.discrete and laws.is_nonnegative(x):
             return [make("gt", x, excluded)]
     return None
+
+
+def _spelt_out(event: Gate) -> Gate:
+    """The event with a gate for each row of some aggregates, so that the rules for gates apply.
+
+    Those are an observed continuous total, and a total or an `or_agg` of leaves of uncertain laws.
+    """
+    is_density = event.op == "observe" and event.args[0].continuous
+
+    def change(_: Gate, gate: Gate) -> Gate:
+        if (
+            gate.op != "plate"
+            or gate.data.op not in ("add", "plus")
+            or gate.data.rows > _MOST_TERMS
+        ):
+            return gate
+        leaf = laws.coin_of(gate.args[0]) or gate.args[0]
+        if is_density or (
+            leaf.op == "rv" and leaf.data.discrete and any(map(is_random, leaf.args))
+        ):
+            return make(gate.data.op, *(take(gate.args, row)[0] for row in range(gate.data.rows)))
+        return gate
+
+    return rewrite([event], change, lambda gate: gate.flags & gates.PLATE and gate.op != "rv")[0]
 
 
 def _discrete_observation(event: Gate, x: Gate, datum: Gate) -> list[Gate] | None:

@@ -1,6 +1,8 @@
 """Sums of fresh leaves: the law of the total, and the laws of the terms given the total."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import accumulate
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -9,7 +11,7 @@ from provsql_py import families
 from provsql_py.circuit import gates, laws
 from provsql_py.circuit.gates import UNIT, Gate, make
 from provsql_py.circuit.identity import Ids
-from provsql_py.circuit.walking import take, walk
+from provsql_py.circuit.walking import is_random, walk
 from provsql_py.lowering.ranges import ranges
 from provsql_py.model.factors import Usage
 
@@ -18,7 +20,6 @@ if TYPE_CHECKING:
 
 Recoveries = list[tuple[Gate, Gate]]  # leaves that are integrated out, each with its new law
 MOST_SPLITS = 256
-_MOST_TERMS = 1000  # of an aggregate, each of which takes gates of its own
 _TINY = gates.value(1e-300)
 
 
@@ -72,22 +73,28 @@ class Pool(NamedTuple):
         return [*pairs, (self.terms[-1], total)]
 
 
+def _operands(gate: Gate, rows: int, usage: Usage) -> list[Gate]:
+    """Those of a sum or a disjunction, however it is bracketed, if nothing else uses them."""
+    found = walk([gate], children=lambda each: each.args if each.op == gate.op else ())[:-1]
+    is_fresh = all(usage.is_private(each, rows) for each in found)
+    return [each for each in found if each.op != gate.op] if is_fresh else []
+
+
 def _terms(gate: Gate, rows: int, usage: Usage) -> list[Gate]:
-    """The terms of a sum of fresh leaves, bracketed or aggregated. None for any other gate."""
-    found = walk([gate], children=lambda each: each.args if each.op == "add" else ())[:-1]
-    terms = []
-    for each in found if gate.op == "add" else [gate]:
-        if each.op == "plate" and each.data.op == "add" and each.data.rows <= _MOST_TERMS:
-            (column,) = each.args
-            is_fresh = usage.is_private(each, 0) and usage.is_private(column, column.rows)
-            if rows or not is_fresh or column.op != "rv" or not _pool([column]):
-                return []
-            terms += [take([column], row)[0] for row in range(column.rows)]
-        elif not usage.is_private(each, rows):
-            return []
-        elif each.op != "add":
-            terms.append(each)
-    return terms if all(term.op == "rv" for term in terms) else []
+    """The terms of a sum of fresh leaves. None for any other gate, or if elimination does better."""
+    terms = _operands(gate, rows, usage)
+    if not all(term.op == "rv" for term in terms):
+        return []
+    is_known = len(terms) > 2 and not any(is_random(arg) for term in terms for arg in term.args)
+    return (
+        [] if is_known and all(t.data.discrete and _greatest(t) < np.inf for t in terms) else terms
+    )
+
+
+def _greatest(leaf: Gate) -> float:
+    if not laws.is_whole_leaf(leaf):
+        return np.nan
+    return np.fmin(np.max(leaf.data.support(*laws.literals(leaf.args))[1]), np.inf)
 
 
 def _pool(terms: Sequence[Gate]) -> Pool | None:
@@ -114,30 +121,85 @@ def find_pool(gate: Gate, rows: int, usage: Usage) -> Pool | None:
 
 
 def convolve(gate: Gate, datum: Gate, rows: int, usage: Usage) -> tuple[Gate, Recoveries] | None:
-    """The log probability of a sum of two fresh counts of any laws, over all ways to split it."""
+    """The log probability of a sum of fresh counts of any laws, over all ways to split it.
+
+    `rests[n]` is the log probability that the later terms make up the datum once n is used.
+    """
     terms = _terms(gate, rows, usage) if usage.is_private(gate, rows) else []
-    if len(terms) != 2 or datum.op != "value":
+    if not terms or datum.op != "value" or not 0 <= np.max(datum.number) < np.inf:
         return None
     if not all(laws.is_whole_leaf(term) and laws.is_nonnegative(term) for term in terms):
         return None
-    ends = [np.max(term.data.support(*laws.literals(term.args))[1]) for term in terms]
-    most, place = min((np.fmin(end, np.max(datum.number)), n) for n, end in enumerate(ends))
-    if not 0 <= most < MOST_SPLITS:
+    most = int(np.max(datum.number))
+    *firsts, last = sorted(terms, key=_greatest)
+    reaches = [int(min(_greatest(term), most)) for term in firsts]
+    used = [min(total, most) for total in accumulate(reaches, initial=0)]
+    if (
+        sum((before + 1) * (reach + 1) for before, reach in zip(used, reaches, strict=False))
+        > MOST_SPLITS
+    ):
         return None
-    first, second = terms[place], terms[1 - place]
-    counts = [gates.value(count) for count in range(int(most) + 1)]
-    ways = [
-        make(
-            "add",
-            laws.log_density(first.data, count, first.args),
-            laws.log_density(second.data, make("sub", datum, count), second.args),
-        )
-        for count in counts
-    ]
-    log = make("log_add_exp", *ways) if len(ways) > 1 else ways[0]
-    chances = (make("exp", make("sub", way, log)) for way in ways)
-    share = new_leaf("categorical", first, make("vector", *chances), make("vector", *counts))
-    return log, [(first, share), (second, make("sub", datum, share))]
+
+    def log_mass(term: Gate, count: Gate) -> Gate:
+        return laws.log_density(term.data, count, term.args)
+
+    rests = [log_mass(last, make("sub", datum, gates.value(n))) for n in range(used[-1] + 1)]
+    stages = []
+    for term, reach, before in reversed(list(zip(firsts, reaches, used, strict=False))):
+        masses = [log_mass(term, gates.value(count)) for count in range(reach + 1)]
+        ways = [list(map(partial(make, "add"), masses, rests[n:])) for n in range(before + 1)]
+        rests = [make("log_add_exp", *own) if own[1:] else own[0] for own in ways]
+        stages.append((term, ways, rests))
+    return rests[0], _shares(stages[::-1], last, datum)
+
+
+def _shares(
+    stages: list[tuple[Gate, list[list[Gate]], list[Gate]]], last: Gate, datum: Gate
+) -> Recoveries:
+    """Each term is categorical, with chances that depend on what the earlier ones have used."""
+    pairs, used = [], gates.NOUGHT
+    for term, ways, rests in stages:
+        counts, place = range(len(ways[0])), make("add", used, UNIT)
+        chances = []
+        for count in counts:
+            by_use = (
+                make("exp", make("sub", own[count], rest)) if count < len(own) else gates.NOUGHT
+                for own, rest in zip(ways, rests, strict=True)
+            )
+            chances.append(make("element", make("vector", *by_use), place))
+        outcomes = make("vector", *map(gates.value, counts))
+        pairs.append((term, new_leaf("categorical", term, make("vector", *chances), outcomes)))
+        used = pairs[-1][1] if used is gates.NOUGHT else make("add", used, pairs[-1][1])
+    return [*pairs, (last, make("sub", datum, used))]
+
+
+def any_coin(event: Gate, usage: Usage) -> tuple[Gate, Recoveries] | None:
+    """The log probability that one of three or more fresh coins of uncertain chances comes up 1.
+
+    Until one has, each coin's chance is its own over that of any success from it on.
+    """
+    flips = [laws.coin_of(each) for each in _operands(event, event.rows, usage)]
+    coins = [flip for flip in flips if flip and usage.is_private(flip, event.rows)]
+    chances = [coin.args[0] for coin in coins]
+    if not 2 < len(coins) == len(flips) or not any(map(is_random, chances)):
+        return None
+    if usage.uses[event] > 1 or not _are_chances(chances):
+        return None
+    onwards = [chances[-1]]
+    for chance in chances[-2::-1]:
+        onwards.append(make("add", chance, make("mul", make("sub", UNIT, chance), onwards[-1])))
+    pairs, succeeded = [], gates.ZERO
+    for coin, chance, onward in zip(coins, chances, reversed(onwards), strict=True):
+        needed = make("div", chance, make("greatest", onward, _TINY))
+        new = new_leaf("bernoulli", coin, make("mixture", succeeded, chance, needed))
+        pairs.append((coin, new))
+        succeeded = make("plus", succeeded, make("eq", new, UNIT))
+    return make("ln", onwards[-1]), pairs
+
+
+def _are_chances(roots: Sequence[Gate]) -> bool:
+    known = ranges(roots)
+    return all(0 <= known[root][0] <= known[root][1] <= 1 for root in roots)
 
 
 def thin(observation: Gate, usage: Usage) -> tuple[Gate, Recoveries] | None:
@@ -152,11 +214,8 @@ def thin(observation: Gate, usage: Usage) -> tuple[Gate, Recoveries] | None:
     if trials.data.name != "poisson" or not usage.is_private(trials, observation.rows):
         return None
     (rate,) = trials.args
-    if not laws.is_nonnegative(rate):
+    if not (laws.is_nonnegative(rate) and _are_chances([chance])):
         return None
     log = laws.log_density(trials.data, datum, (make("mul", rate, chance),))
-    low, high = ranges([chance])[chance]
-    if not 0 <= low <= high <= 1:
-        return None
     missed = new_leaf("poisson", trials, make("mul", rate, make("sub", UNIT, chance)))
     return log, [(trials, make("add", datum, missed))]

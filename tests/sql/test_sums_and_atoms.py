@@ -90,6 +90,35 @@ def test_totals_of_groups_of_rows(db):
     ) == pytest.approx((822 / 401, 20 * 0.3))
 
 
+def test_observed_totals_of_normals(db):
+    ev = f"""(SELECT and_agg(total) FROM (SELECT observe(avg(normal({MU}, 2)), i) AS total
+              FROM generate_series(1, 20) i, generate_series(1, 4) j GROUP BY i) t)"""
+    assert db.one(f"SELECT expected({MU}, {ev})") == pytest.approx(10)
+
+
+@pytest.mark.parametrize(
+    ("event", "allows"),
+    [
+        ("observe(sum({}), i % 4)", lambda total, i: total == i % 4),
+        ("or_agg({} = 1)", lambda total, i: total > 0),
+        ("!or_agg({} = 1)", lambda total, i: total == 0),
+    ],
+)
+def test_groups_of_coins_against_enumeration(db, event, allows):
+    coin = f"bernoulli(sigmoid({MU} - j / 2.0), 'c' || 10 * i + j)"
+    ev = f"""(SELECT and_agg(e) FROM (SELECT {event.format(coin)} AS e
+              FROM generate_series(1, 30) i, generate_series(1, 4) j GROUP BY i) t)"""
+    grid, worlds = np.linspace(-9, 9, 1801), np.array(list(np.ndindex(2, 2, 2, 2)))
+    chances = special.expit(grid[:, None, None] - np.arange(1, 5) / 2)
+    masses = np.where(worlds, chances, 1 - chances).prod(axis=2)
+    allowed = [masses * allows(worlds.sum(axis=1), i) for i in range(1, 31)]
+    weights = stats.norm.pdf(grid) * np.prod(np.sum(allowed, axis=2), axis=0)
+    third = allowed[1] @ worlds[:, 2] / allowed[1].sum(axis=1)
+    assert db.row(
+        f"SELECT log_evidence(ev), expected(variable(ev, 'c23'), ev) FROM {ev} t(ev)"
+    ) == pytest.approx((np.log(weights.sum() / 100), weights @ third / weights.sum()), rel=1e-6)
+
+
 def test_a_contest_of_two_normals(db):
     """The margin x − y is normal(−1, 5), and x takes 9/25 of its variance."""
     margin = stats.truncnorm(0.2, np.inf, -1, 5)

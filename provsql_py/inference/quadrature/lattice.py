@@ -209,7 +209,7 @@ def _ball(
 
 def spectrum(box: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Per axis, the largest Fourier coefficient near the highest frequency, and from half of it."""
-    shape = [size + size % 2 for size in box.shape]
+    shape = list(map(_padded, box.shape))
     transform = np.fft.rfft(box, shape[-1])
     for axis, count in enumerate(shape[:-1]):
         poll()
@@ -217,11 +217,17 @@ def spectrum(box: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     sizes, largest = np.abs(transform), []
     for axis, count in enumerate(shape):
         others = tuple(other for other in range(box.ndim) if other != axis)
-        profile = (sizes.max(axis=others) if others else sizes).tolist()
+        profile = sizes.max(axis=others) if others else sizes
         starts = math.ceil(_EDGE_BAND * count), math.ceil(_EDGE_BAND / 2 * count)
-        largest.append([max(profile[start : count - start + 1]) for start in starts])
+        largest.append([profile[start : count - start + 1].max() for start in starts])
     edge, half = np.array(largest).T
     return edge, half
+
+
+def _padded(size: int) -> int:
+    """An even length from `size` up, without the large prime factors that slow a transform."""
+    unit = 1 << max(1, size.bit_length() - 4)
+    return -(-size // unit) * unit
 
 
 def extrapolated(edge: np.ndarray, half: np.ndarray) -> np.ndarray:
