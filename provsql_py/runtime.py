@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 Item = TypeVar("Item")
 POLL_SECONDS = 0.02
 PROGRESS_SECONDS = 3.0
+BLOCK_NUMBERS = 2**18
 METHODS = ("auto", "exact", "likelihood_weighting", "importance", "smc", "mh", "nuts")
 
 
@@ -54,6 +55,14 @@ def polling(items: Iterable[Item]) -> Iterator[Item]:
     for item in items:
         poll()
         yield item
+
+
+def blocks(size: int, width: int = 1) -> Iterator[slice]:
+    """Slices of so many rows of `width` numbers, short enough for the cache, with a poll before each."""
+    step = max(1, BLOCK_NUMBERS // width)
+    for start in range(0, size, step):
+        poll()
+        yield slice(start, min(start + step, size))
 
 
 def warn(message: str, hint: str | None = None) -> None:
