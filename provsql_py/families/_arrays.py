@@ -103,7 +103,7 @@ def _in_blocks(function: Callable[..., Real], shape: tuple[int, ...], values: li
     step = max(1, _BLOCK * shape[axis] // math.prod(shape))
     result: list[np.ndarray] = []
     for start in polling(range(0, shape[axis], step)):
-        some = (..., slice(start, start + step), *[slice(None)] * (-1 - axis))
+        some: Any = (..., slice(start, start + step), *[slice(None)] * (-1 - axis))
         found = function(*(v[some] if v.ndim >= -axis and v.shape[axis] > 1 else v for v in values))
         parts = found if type(found) is tuple else (found,)
         result = result or [np.empty(shape) for _ in parts]

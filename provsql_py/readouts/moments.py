@@ -15,7 +15,7 @@ from provsql_py.errors import Declined, InferenceFailed
 from provsql_py.inference.questions import Question
 from provsql_py.model.simulation import Simulation
 from provsql_py.readouts import elimination, probabilities, sampled, tails, views
-from provsql_py.readouts.laws.numbers import Real, quietly
+from provsql_py.readouts.laws.numbers import Real, indicator_moment, quietly
 from provsql_py.readouts.rules import divergence
 from provsql_py.readouts.rules.linear import merged
 from provsql_py.readouts.tallies import blockwise
@@ -28,10 +28,7 @@ _MORE_DRAWS, _MORE_NUMBERS = 30, 3e7
 def moment(question: Question, gate: Gate, order: int, central: bool) -> float:
     """E X^order, or about the mean if `central`."""
     if gate.kind == EVENT:
-        holds, fails = np.exp(probabilities.chances(question, gate))
-        if central:
-            return float(holds * fails**order + fails * (-holds) ** order)
-        return float(holds if order else 1.0)
+        return float(indicator_moment(probabilities.chances(question, gate), order, central))
 
     def rule(view: views.View) -> Real:
         return checked_moment(view, view.roots[0], order, central)

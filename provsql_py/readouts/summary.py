@@ -104,7 +104,12 @@ def _describe(question: Question) -> tuple[Array, Array]:
     ends = np.cumsum([width(target) for target in question.targets])
     table, untrusted = np.full((FIELDS, ends[-1]), np.nan), np.zeros((FIELDS, ends[-1]), bool)
     table[MCSE] = 0.0
-    cells = list(zip(question.gates, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
+    laws = question.gates
+    if not question.sampled and any(gate.op == "div" for gate in laws):
+        from provsql_py.readouts.rules.dirichlet import marginals
+
+        laws = marginals(laws)
+    cells = list(zip(laws, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
     if not question.sampled:
         cells = _literal_laws(cells, table)
     reason = "the posterior is known only through draws"

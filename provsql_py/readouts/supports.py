@@ -22,13 +22,14 @@ from provsql_py.readouts.rules.switches import switches
 from provsql_py.readouts.views import View, within
 
 _NUMBERS = 1e6
+_MANY_VARIABLES = 500
 _MOST_CONDITIONS = 50
 
 
 def of_question(question: Question, place: int = 0) -> tuple[float, float]:
     """An interval that holds one of a question's gates."""
-    if law := answers.plain_law(question, question.gates[place]):
-        low, high = law[0].support(*law[1])
+    if plain := answers.plain_law(question, question.gates[place]):
+        low, high = plain[0].support(*plain[1])
         return float(low) + 0.0, float(high) + 0.0
     if not question.sampled:
         with suppress(Declined):
@@ -66,14 +67,14 @@ def of_gate(gate: Gate, conditions: list[Gate]) -> tuple[float, float]:
             law = building.law_of(view.roots[0], view.frame)
             candidates.append((law.low, law.high))
     lows, highs = np.array([[np.min(low), np.max(high)] for low, high in candidates]).T
-    return float(np.fmax.reduce(lows, initial=-np.inf)) + 0.0, float(
-        np.fmin.reduce(highs, initial=np.inf)
-    ) + 0.0
+    low, high = np.fmax.reduce(lows, initial=-np.inf), np.fmin.reduce(highs, initial=np.inf)
+    return float(low) + 0.0, float(high) + 0.0
 
 
 def _narrow(condition: Gate, target: Gate, known: dict[Gate, Range], frame: Frame) -> None:
     """For a condition on one quantity, the hull of the cells of that in which it can hold."""
-    for subject in dict.fromkeys([target, *leaves([condition])[:8]]):
+    variables = leaves([condition])
+    for subject in dict.fromkeys([target, *variables[: 8 * (len(variables) < _MANY_VARIABLES)]]):
         if (
             subject.rows
             or frame.fixed(subject)

@@ -39,8 +39,9 @@ def _has_bounded_likelihood(posterior: Posterior) -> bool:
 
 
 def _has_known_shape(leaf: Gate) -> bool:
-    slots = leaf.op == "rv" and leaf.data.location_scale
-    return bool(slots) and not any(is_random(a) for n, a in enumerate(leaf.args) if n != slots[0])
+    if leaf.op != "rv" or not (slots := leaf.data.location_scale):
+        return False
+    return not any(is_random(arg) for slot, arg in enumerate(leaf.args) if slot != slots[0])
 
 
 def _is_mostly_seen(prior: Gate, drawn: sampled.Sample, order: int) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -19,7 +19,7 @@ def blocks(size: int, width: int = 1) -> Iterator[slice]:
     return runtime.polling(slice(at, min(at + step, size)) for at in range(0, size, step))
 
 
-def blockwise(function: Callable[..., Array], *arrays: Array) -> Array:
+def blockwise(function: Callable[..., Any], *arrays: Array) -> Array:
     """A function that treats each draw by itself, applied a block at a time."""
     size, width = len(arrays[0]), sum(array[:1].size for array in arrays)
     if size * width <= _BLOCK:
@@ -35,7 +35,7 @@ class Tally:
     """`share` is one over the effective number of draws, and `heaviest` the largest weight."""
 
     def __init__(self, draws: Array, weights: Array) -> None:
-        self.size, self.share, self.heaviest = len(draws), weights @ weights, weights.max()
+        self.size, self.share, self.heaviest = len(draws), float(weights @ weights), weights.max()
         runs = [_tallied(draws[some], weights[some]) for some in blocks(len(draws))]
         self.values, self.masses = runs[0] if len(runs) == 1 else _merged(runs)
 
@@ -70,7 +70,7 @@ def _tallied(draws: Array, weights: Array) -> tuple[Array, Array]:
         values, counts = np.unique(draws, return_counts=True)
         return values, counts * weights[0]
     values, places = np.unique(draws, return_inverse=True)
-    return values, np.bincount(places, weights)
+    return values, np.bincount(places, weights).astype(float, copy=False)
 
 
 def _merged(runs: list[tuple[Array, Array]]) -> tuple[Array, Array]:

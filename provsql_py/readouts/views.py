@@ -23,7 +23,14 @@ from provsql_py.readouts import effort
 from provsql_py.readouts.laws.averaged import LEAST_TAIL, Averaged, Tabulated
 from provsql_py.readouts.laws.base import Law
 from provsql_py.readouts.laws.member import Member
-from provsql_py.readouts.laws.numbers import Real, Tails, normalised, padded, quietly
+from provsql_py.readouts.laws.numbers import (
+    Real,
+    Tails,
+    indicator_moment,
+    normalised,
+    padded,
+    quietly,
+)
 from provsql_py.readouts.laws.table import Table
 from provsql_py.readouts.rules import algebra, building, domains, events, integrals
 from provsql_py.readouts.rules.frames import NOTHING_DRAWN, Drawn, Frame
@@ -66,12 +73,7 @@ class View:
     def moment(self, gate: Gate, order: int, central: bool) -> Real:
         """Of each row, about zero or about the mean."""
         if gate.kind == EVENT:
-            holds, fails = map(np.exp, self.chances(gate))
-            return (
-                holds * fails**order + fails * (-holds) ** order
-                if central
-                else holds ** (order > 0)
-            )
+            return indicator_moment(self.chances(gate), order, central)
         gate, frame = self._flattened(gate)
         centre = self._about([(gate, 1, 0.0)], frame) if central else 0.0
         return self._about([(gate, order, centre)], frame)

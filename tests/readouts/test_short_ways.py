@@ -10,7 +10,9 @@ from scipy import integrate, optimize, stats
 from provsql_py import families
 from provsql_py.circuit.reading import parse
 from provsql_py.families import _arrays
-from provsql_py.readouts import intervals, moments, trees
+from provsql_py.inference.questions import posterior_of
+from provsql_py.readouts import intervals, moments, summary, trees
+from provsql_py.runtime import Settings
 
 LEAVES = st.builds(
     "{}@v{}".format,
@@ -103,3 +105,12 @@ def test_long_arrays_go_a_block_at_a_time(monkeypatch):
     assert upper == pytest.approx(stats.gamma(shapes).logsf(x))
     found = families.get("gamma").log_density(shapes[:, None], x.T, 1.0)
     assert found == pytest.approx(stats.gamma(x.T).logpdf(shapes[:, None]))
+
+
+def test_a_summary_reads_each_share_of_a_dirichlet_as_a_beta():
+    shares, outcomes = "dirichlet(1.5,0.5,3)@d", "vector(1,2,3)"
+    evidence = parse(f"observe(categorical({shares},{outcomes})@y,2)")
+    rows = summary.rows(posterior_of(evidence, Settings(rv_mc_samples=0)))
+    for row, shape in zip(rows, (1.5, 1.5, 3), strict=True):
+        law = stats.beta(shape, 6 - shape)
+        assert row[1:6] == pytest.approx([law.mean(), law.std(), *law.ppf([0.05, 0.5, 0.95])])

@@ -52,6 +52,12 @@ def normalised(first: Real, second: Real) -> Tails:
     return reconcile(first - whole, second - whole)
 
 
+def indicator_moment(event: Tails, order: int, central: bool) -> Real:
+    """Of the number that is 1 where an event holds, and else 0."""
+    holds, fails = map(np.exp, event)
+    return holds * fails**order + fails * (-holds) ** order if central else holds ** (order > 0)
+
+
 def all_of(events: Iterable[Tails]) -> Tails:
     """The chance that independent events all hold."""
     holds, fails = zip(*events, strict=True)

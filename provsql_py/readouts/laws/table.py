@@ -37,9 +37,7 @@ class Point(Law):
 
     def log_tails(self, x: Real) -> Tails:
         undefined = np.where(np.isnan(self.value), np.nan, 0.0)
-        return np.log(1.0 * (x >= self.value)) + undefined, np.log(
-            1.0 * (x < self.value)
-        ) + undefined
+        return np.log((x >= self.value) + undefined), np.log((x < self.value) + undefined)
 
     def log_density(self, x: Real) -> Real:
         return np.full(np.shape(x), -np.inf)

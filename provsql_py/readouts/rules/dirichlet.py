@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import accumulate
 
 from provsql_py import families
 from provsql_py.circuit import gates
@@ -23,18 +24,38 @@ def as_betas(roots: Sequence[Gate], drawn: Drawn) -> list[Gate]:
     roots = rewrite(roots, _without_total, is_random)
     order = walk(roots, is_random)
     uses = Counter(arg for gate in order for arg in gate.args) + Counter(roots)
-    by_total: dict[Gate, list[Gate]] = {}
-    for share in filter(_is_share, order):
-        by_total.setdefault(share.args[1], []).append(share)
     tangled = tangles([gate for gate in order if gate.op == "rv"])
     sticks: dict[Gate, Gate] = {}
-    for total, shares in by_total.items():
+    for total, shares in _by_total(order).items():
         if any(part in tangled or (part.op == "rv" and drawn.holds(part)) for part in total.args):
             continue
         private = sum(uses[part] for part in total.args) == len(total.args) + len(shares)
         if private and uses[total] == len(shares) <= _MOST_SHARES and _are_gammas(total, shares):
             sticks.update(_broken(total, shares))
     return rewrite(roots, sticks.get, is_random)
+
+
+def marginals(roots: Sequence[Gate]) -> list[Gate]:
+    """Each root that is a share as a beta leaf. That keeps its law, but not their joint law."""
+    betas: dict[Gate, Gate] = {}
+    for total, shares in _by_total(roots).items():
+        if len(total.args) > 1 and _are_gammas(total, shares) and not tangles(total.args):
+            shapes = [part.args[0].number for part in total.args]
+            before, after = (list(accumulate(own, initial=0.0)) for own in (shapes, shapes[::-1]))
+            rests = {part: before[n] + after[-2 - n] for n, part in enumerate(total.args)}
+            betas.update((share, _beta(share.args[0], rests[share.args[0]])) for share in shares)
+    return [betas.get(root, root) for root in roots]
+
+
+def _by_total(candidates: Sequence[Gate]) -> dict[Gate, list[Gate]]:
+    by_total: dict[Gate, list[Gate]] = {}
+    for share in filter(_is_share, candidates):
+        by_total.setdefault(share.args[1], []).append(share)
+    return by_total
+
+
+def _beta(part: Gate, rest: gates.Number) -> Gate:
+    return gates.leaf(families.get("beta"), [part.args[0], gates.value(rest)], part.identity)
 
 
 def _is_share(gate: Gate) -> bool:
@@ -70,7 +91,7 @@ def _broken(total: Gate, shares: list[Gate]) -> dict[Gate, Gate]:
         part = share.args[0]
         cut = gates.UNIT
         if len(sticks) < len(total.args) - 1:
-            cut = gates.leaf(families.get("beta"), [part.args[0], gates.value(rest)], part.identity)
+            cut = _beta(part, rest)
         sticks[share] = make("mul", *left, cut)
         left = [make("mul", *left, make("sub", gates.UNIT, cut))]
     return sticks
