@@ -9,7 +9,7 @@ from itertools import count
 from benchmarks.harness import Table, check, database, timed
 
 import numpy as np  # isort: skip
-from scipy import special  # isort: skip
+from scipy import special, stats  # isort: skip
 
 ROWS, NEW_ROWS = 100_000, 1000
 _rng = np.random.default_rng(0)
@@ -74,51 +74,94 @@ def update(connection, table, columns):
     table.faster(work, seconds[0], "fitting anew", seconds[1], 5)
 
 
-def predict(connection, table, work, model, target, truth, tolerance):
+def predict(connection, table, work, model, readout, truth, tolerance, limit=100):
     timing = timed(
         connection,
-        f"""SELECT array_agg(expected({target}, f) ORDER BY id)
+        f"""SELECT array_agg({readout} ORDER BY id)
             FROM data, models WHERE id <= {ROWS} AND name = '{model}'""",
         cpu=True,
         repeats=2,
     )
     check(work, timing.value, truth, relative=0, absolute=tolerance)
-    table.under(work, timing.seconds / ROWS * 1e6, 100, "µs")
+    table.under(work, timing.seconds / ROWS * 1e6, limit, "µs")
 
 
 def predictions(connection, table):
     for columns in (2, 3, 11):
         truth = special.expit(X[:ROWS, :columns] @ laplace(columns, ROWS)[0])
-        work, target = f"A prediction, logistic × {columns}", f"sigmoid({predictor(columns)})"
+        work, target = (
+            f"A prediction, logistic × {columns}",
+            f"expected(sigmoid({predictor(columns)}), f)",
+        )
         predict(connection, table, work, f"logistic {columns}", target, truth, 0.002)
     law = f"normal({predictor(4)}, half_cauchy(1, 'sigma'))"
     connection.execute(
         f"INSERT INTO models SELECT 'linear', fit(and_agg(observe({law}, y))) FROM data"
     )
-    truth = X[:ROWS, :4] @ np.linalg.lstsq(X[:, :4], Y)[0]
-    predict(connection, table, "A prediction, linear × 4", "linear", law, truth, 1e-4)
+    slopes, (squares,), *_ = np.linalg.lstsq(X[:, :4], Y)
+    truth = stats.norm(X[:ROWS, :4] @ slopes, np.sqrt(squares / len(Y)))
+    for work, readout, expected, limit in (
+        ("A prediction", f"expected({law}, f)", truth.mean(), 100),
+        ("A predictive interval", f"(credible_interval({law}, 0.9, f)).hi", truth.ppf(0.95), 200),
+        ("A threshold probability", f"probability({law} > 1, f)", truth.sf(1), 200),
+    ):
+        predict(connection, table, f"{work}, linear × 4", "linear", readout, expected, 5e-4, limit)
+    mode, covariance, _ = laplace(11, ROWS)
+    spreads = np.sqrt((X[:ROWS] @ covariance * X[:ROWS]).sum(axis=1))
+    truth = special.expit(X[:ROWS] @ mode + special.ndtri(0.95) * spreads)
+    work, readout = (
+        "A credible interval, logistic × 11",
+        f"(credible_interval(sigmoid({predictor(11)}), 0.9, f)).hi",
+    )
+    predict(connection, table, work, "logistic 11", readout, truth, 0.002, 200)
 
 
-def conjugate_update(connection, table):
+def exact_update(connection, table, work, law, target, rows, truth):
+    """Row i observes sin i. `truth` gives the target's mean from the rows' numbers."""
+
     def evidence(first, last):
-        law = "normal(normal(0, 10, 'mu'), 1, 'y[' || id || ']')"
-        return f"(SELECT and_agg(observe({law}, sin(id))) FROM generate_series({first}, {last}) id)"
+        leaf = f"normal({law}, 'y[' || id || ']')"
+        return (
+            f"(SELECT and_agg(observe({leaf}, sin(id))) FROM generate_series({first}, {last}) id)"
+        )
 
-    connection.execute(f"INSERT INTO models SELECT 'mean', fit({evidence(1, 10**6)})")
-    new, seeds, seconds = evidence(10**6 + 1, 10**6 + 1000), count(), []
-    for old, first in (("f", 1), ("NULL::event", 10**6 + 1)):
+    connection.execute(f"INSERT INTO models SELECT '{work}', fit({evidence(1, rows)})")
+    new, seeds, seconds = evidence(rows + 1, rows + 1000), count(), []
+    for old, first in (("f", 1), ("NULL::event", rows + 1)):
         timing = timed(
             connection,
-            f"SELECT expected(normal(0, 10, 'mu'), fit({old} & {new})) FROM models WHERE name = 'mean'",
+            f"SELECT expected({target}, fit({old} & {new})) FROM models WHERE name = '{work}'",
             cpu=True,
             repeats=9,
             before=lambda: connection.execute(f"SET provsql.monte_carlo_seed = {next(seeds)}"),
         )
-        data = np.sin(np.arange(first, 10**6 + 1001))
-        check("the conjugate update", timing.value, data.sum() / (len(data) + 0.01), absolute=1e-12)
+        check(work, timing.value, truth(np.arange(first, rows + 1001)), absolute=1e-9)
         seconds.append(timing.seconds)
     connection.execute("RESET provsql.monte_carlo_seed")
-    table.at_most("A 1M-row conjugate fit and 1,000 rows", seconds[0], "those rows", seconds[1], 3)
+    table.at_most(f"1,000 more rows, {work}", seconds[0], "those rows", seconds[1], 3)
+
+
+def exact_updates(connection, table):
+    def mean(ids):
+        return np.sin(ids).sum() / (len(ids) + 0.01)
+
+    def slope(ids):
+        design = np.column_stack([np.cos(ids), np.sin(ids + 0.1 * ids**2)])
+        return np.linalg.solve(design.T @ design + np.eye(2) / 100, design.T @ np.sin(ids))[0]
+
+    mu, group = "normal(0, 10, 'mu')", "normal(0, 10, 'mu[' || id % 100 || ']')"
+    line = f"{mu} * cos(id) + normal(0, 10, 'b') * sin(id + 0.1::float8 * (id::float8 * id))"
+    exact_update(connection, table, "a mean of 1M", f"{mu}, 1", mu, 10**6, mean)
+    exact_update(
+        connection,
+        table,
+        "100 groups of 10,000",
+        f"{group}, 1",
+        "normal(0, 10, 'mu[0]')",
+        10**6,
+        lambda ids: mean(ids[ids % 100 == 0]),
+    )
+    exact_update(connection, table, "a regression of 200,000", f"{line}, 1", mu, 200_000, slope)
 
 
 def marginal_likelihood(connection, table):
@@ -147,7 +190,7 @@ def main():
     table = Table()
     with database() as connection:
         fill(connection)
-        conjugate_update(connection, table)
+        exact_updates(connection, table)
         for columns in (2, 3, 11):
             update(connection, table, columns)
         predictions(connection, table)

@@ -14,8 +14,8 @@ from provsql_py.comparison.exact_leave_one_out import AtNodes
 from provsql_py.comparison.marginals import Evidence
 from provsql_py.comparison.weighting import Weighting
 from provsql_py.errors import Declined, InvalidArgument, LimitExceeded
+from provsql_py.fits.classes import classes_of
 from provsql_py.inference.posterior import Part, Posterior
-from provsql_py.model.fingerprints import fingerprints
 from provsql_py.model.likelihood import Term
 from provsql_py.model.variables import width
 from provsql_py.samplers import psis
@@ -100,14 +100,13 @@ def _of_part(posterior: Posterior, part: Part, terms: list[Term]) -> Iterator[Po
         ways.insert(0, AtNodes(posterior, part))
     for term in terms:
         weighted = term.log if term.weight is gates.UNIT else make("mul", term.weight, term.log)
-        # A root's own identity and numbers are no part of its fingerprint.
-        firsts, kinds = np.unique(fingerprints([gates.intern("neg", (weighted,))]), True, True)[1:]
-        order, found = np.argsort(firsts), np.empty((3, len(firsts)))
+        classes = classes_of([weighted], term.rows)
+        firsts, found = classes.firsts, []
         for start in range(0, len(firsts), _ROWS_TAKEN):
             progress(f"{start:,} of {len(firsts):,} rows")
-            own = order[start : start + _ROWS_TAKEN]
-            found[:, own] = _of_rows(*take([weighted], firsts[own]), ways)
-        elpd, p_loo, shapes = found[:, np.broadcast_to(kinds, term.rows)]
+            found.append(_of_rows(take([weighted], firsts[start : start + _ROWS_TAKEN])[0], ways))
+        elpd, p_loo, shapes = columns = np.empty((3, term.rows))
+        columns[:, classes.order] = np.repeat(np.hstack(found), classes.sizes, axis=1)
         limit = psis.reliable_k(weighting.size) if shapes.max() > -np.inf else 0.0
         yield Pointwise(term.source, elpd, p_loo, shapes, shapes <= limit)
 

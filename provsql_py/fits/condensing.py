@@ -12,7 +12,7 @@ sums. A class's rows are replaced by the fewest that have the same sums:
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,9 +21,9 @@ from provsql_py.circuit.gates import Gate, make
 from provsql_py.circuit.identity import Ids
 from provsql_py.circuit.walking import leaves, take, walk
 from provsql_py.errors import Declined
+from provsql_py.fits.classes import Classes, classes_of
 from provsql_py.fits.products import Product, products_of
-from provsql_py.model.fingerprints import fingerprints
-from provsql_py.runtime import poll, polling
+from provsql_py.runtime import polling
 
 _LEAST_GAIN = 3
 _MOST_COEFFICIENTS = 400
@@ -31,17 +31,6 @@ _NUMBERS_AT_ONCE = 2**18
 # Rounding the few rows to doubles may move the log likelihood by this much at the very most.
 _LARGEST_ERROR = 1e-5
 _EPSILON = np.finfo(float).eps
-
-
-class _Classes(NamedTuple):
-    """`order` lists the rows class by class."""
-
-    order: np.ndarray
-    sizes: np.ndarray
-
-    @property
-    def starts(self) -> np.ndarray:
-        return np.cumsum(self.sizes) - self.sizes
 
 
 def condensed(observation: Gate) -> Gate:
@@ -69,14 +58,14 @@ def condensed(observation: Gate) -> Gate:
         elif len(varying) == len(sums) == 1:
             classes = _classes([datum, sums[0].factor], observation.rows, 2)
             columns = [_pairs(columns[0], classes)]
-            data = np.repeat(data[classes.order[classes.starts]], 2)
+            data = np.repeat(data[classes.firsts], 2)
         else:
             classes, varying = _classes([datum, *parameters], observation.rows, 1), []
-            data = data[classes.order[classes.starts]]
+            data = data[classes.firsts]
     if not np.isfinite(data).all():
         raise Declined("a datum is infinite")
     each = len(data) // len(classes.sizes)
-    rows = np.repeat(classes.order[classes.starts], each)
+    rows = np.repeat(classes.firsts, each)
     if varying:
         factors, new = take([product.factor for product in sums], rows), iter(columns)
         summands = [
@@ -101,22 +90,15 @@ def _expanded(parameter: Gate) -> list[Product[Gate]]:
     return [Product((), parameter)]
 
 
-def _classes(keys: Sequence[Gate], rows: int, each: int) -> _Classes:
+def _classes(keys: Sequence[Gate], rows: int, each: int) -> Classes:
     """The rows that agree in all the keys, if `each` row for a class is far fewer than there are."""
-    classes = _Classes(np.arange(rows), np.array([rows]))
-    if keys := [key for key in keys if key.rows]:
-        hashes = fingerprints([gates.intern("vector", tuple(keys))])
-        poll()
-        order = np.argsort(hashes)
-        poll()
-        ends = np.flatnonzero(np.diff(hashes[order])) + 1
-        classes = _Classes(order, np.diff(ends, prepend=0, append=rows))
+    classes = classes_of(keys, rows)
     if len(classes.sizes) * each * _LEAST_GAIN > rows:
         raise Declined("too few rows are alike")
     return classes
 
 
-def _pairs(column: np.ndarray, classes: _Classes) -> np.ndarray:
+def _pairs(column: np.ndarray, classes: Classes) -> np.ndarray:
     """For each class, the two numbers with its arithmetic mean m and geometric mean g.
 
     They are m ± √(m² − g²).
@@ -134,14 +116,14 @@ def _pairs(column: np.ndarray, classes: _Classes) -> np.ndarray:
     return pairs.ravel()
 
 
-def _simplices(columns: Sequence[np.ndarray], classes: _Classes) -> np.ndarray:
+def _simplices(columns: Sequence[np.ndarray], classes: Classes) -> np.ndarray:
     """For each class, one row more than there are columns, with its means and covariances.
 
     The QR factor of (1, columns) holds the means in its first row, and below it a root of the
     scatter. The rows are the corners of a regular simplex, stretched by that root.
     """
     order, sizes = classes
-    count, firsts = len(columns), order[classes.starts]
+    count, firsts = len(columns), classes.firsts
     origins = np.column_stack([column[firsts] for column in columns])
     owners = np.repeat(np.arange(len(sizes)), sizes)
 

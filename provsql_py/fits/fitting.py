@@ -9,6 +9,7 @@ from provsql_py.inference.questions import bind_rows
 from provsql_py.inference.solution import Request
 from provsql_py.model.conditioning import lift_conditions, strip_names
 from provsql_py.model.likelihood import Likelihood
+from provsql_py.runtime import polling
 
 # Under `auto` a fit draws this many times what an answer needs, which updates then use up.
 HEADROOM = 2
@@ -37,7 +38,7 @@ def fit(written: Gate, request: Request, *, afresh: bool = False) -> Gate:
     solved = all(part.solved for part in posterior.parts)
     if fits and not solved and not request.proposal and written.op != "fitted":
         resuming.inherit(posterior, fits, Likelihood(*strip_names([ordered])).terms, least_ess)
-    records = [_record(part) for part in posterior.parts if _is_worth_storing(part)]
+    records = [_record(part) for part in polling(posterior.parts) if _is_worth_storing(part)]
     method = records[0].report.method if request.proposal and records else settings.inference_method
     tag = format.write(format.Stored(method, records), stand_ins.by_key(condensed))
     return gates.intern("fitted", (gates.make("conditioned", whole, carried),), tag)

@@ -16,7 +16,7 @@ import orjson
 from provsql_py.circuit.columns import pack, unpack
 from provsql_py.errors import LimitExceeded, MalformedValue, Unsupported
 from provsql_py.inference.solution import Report
-from provsql_py.runtime import METHODS
+from provsql_py.runtime import METHODS, polling
 
 VERSION = 2
 MOST_NUMBERS = 100_000_000
@@ -70,7 +70,7 @@ def _record_pieces(stored: Stored) -> list[bytes]:
             "weighted": record.log_weights is not None,
             "frame": record.frame,
         }
-        for record in stored.records
+        for record in polling(stored.records)
     ]
     header = {"method": stored.method, "records": headers}
     return [
@@ -101,7 +101,7 @@ def read(tag: str) -> Stored:
     _check_fields(header, _HEADER)
     _require(header["method"] in METHODS, "its method is unknown")
     values, weights = _Supply(unpack(pieces[1])), _Supply(unpack(pieces[2]))
-    records = [_record(fields, values, weights) for fields in header["records"]]
+    records = [_record(fields, values, weights) for fields in polling(header["records"])]
     _require(not len(values.left) and not len(weights.left), "it has numbers to spare")
     return Stored(header["method"], records)
 
@@ -188,4 +188,4 @@ def _require(condition: bool, why: str) -> None:
 
 
 def _bytes(arrays: Sequence[np.ndarray]) -> bytes:
-    return b"".join(array.astype("<f8", copy=False).tobytes() for array in arrays)
+    return b"".join(array.astype("<f8", copy=False).tobytes() for array in polling(arrays))

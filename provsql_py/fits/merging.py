@@ -16,6 +16,7 @@ from provsql_py.circuit.walking import walk
 from provsql_py.inference import sufficiency
 from provsql_py.model.factors import Factor, Usage, flatten, without_repeats
 from provsql_py.model.variables import width
+from provsql_py.runtime import poll, polling
 
 _ALWAYS_MERGED_ROWS = 4096
 Members = tuple[Gate, ...]
@@ -27,7 +28,7 @@ def compacted(evidence: Gate) -> Gate:
     factors = without_repeats(factors, Usage(factors))
     numbers: dict[Hashable, int] = {}
     runs: dict[int, list[tuple[int, list[int]]]] = {}
-    for place, factor in enumerate(factors):
+    for place, factor in enumerate(polling(factors)):
         stack = runs.setdefault(_shape(factor.event, numbers), [])
         rows, places = width(factor.event), [place]
         while stack and stack[-1][0] + rows <= max(3 * rows, _ALWAYS_MERGED_ROWS):
@@ -83,6 +84,7 @@ def _end_to_end(events: Members) -> Gate:
     merged: dict[Members, Gate] = {}
     pending = [events]
     while pending:
+        poll()
         members = pending[-1]
         first = members[0]
         below = [] if is_common(members) else list(zip(*(m.args for m in members), strict=True))

@@ -13,7 +13,7 @@ from provsql_py.inference.solution import Request, Solution
 from provsql_py.model.likelihood import Term
 from provsql_py.model.parts import Model, split_rows, split_terms
 from provsql_py.model.variables import label
-from provsql_py.runtime import Settings
+from provsql_py.runtime import Settings, polling
 
 
 def resume(evidence: Gate, request: Request) -> Posterior:
@@ -47,7 +47,7 @@ def _opened(fit: Gate, request: Request) -> Posterior:
     request = Request(settings._replace(inference_method=stored.method))
     posterior = Posterior(fit, request, stand_ins.terms_of(stand_ins.stored_in([fit])))
     posterior.request = Request(settings)
-    for record in stored.records:
+    for record in polling(stored.records):
         part, counts = posterior.part_with(record.variables[0]), record.report[2:4]
         if part is None or counts != (part.model.index.size, part.model.observations):
             raise format.malformed("it belongs to another evidence")
@@ -83,7 +83,7 @@ def inherit(
         if not known.issuperset(old.likelihood.terms):
             continue
         additions = _Additions(posterior, old, terms, least_ess)
-        for earlier in old.parts:
+        for earlier in polling(old.parts):
             if earlier.resume:
                 part = posterior.part_with(label(earlier.model.latents[0], 0))
                 if part and not part.solved and not part.resume:
@@ -98,7 +98,7 @@ def terms_by_part(posterior: Posterior, terms: list[Term]) -> dict[Part | None, 
             continue
         index, owners = posterior.latents
         parts = {owners[owner] for leaf in model.latents for owner in index.holders(leaf)}
-        for piece in split_rows(model) if len(parts) > 1 else [model]:
+        for piece in polling(split_rows(model) if len(parts) > 1 else [model]):
             part = posterior.part_with(label(piece.latents[0], 0))
             found.setdefault(part, []).extend(piece.terms)
     return found
