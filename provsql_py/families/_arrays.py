@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from provsql_py.runtime import polling
+from provsql_py import runtime
 
 Real = Any  # a float, an array of floats or, in a formula, a tracer
 Parameters = tuple[Real, ...]
 Law = tuple[str, Parameters]  # a family's name and its parameters
 
 FEW = 64  # entries, up to which a call to numpy costs more than its arithmetic
-_BLOCK = 2**16
+_COST = 4  # of a special function, in the numbers by which blocks are measured
 LOG_2 = math.log(2)
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
@@ -90,7 +90,7 @@ def numeric(method: Callable[..., Real]) -> Callable[..., Real]:
     def wrapper(self: Any, *arguments: Real) -> Real:
         values = floats(arguments)
         is_long = np.ndarray in map(type, values) and not self.parameters[0].vector
-        if is_long and (whole := np.broadcast(*values)).size > _BLOCK:
+        if is_long and (whole := np.broadcast(*values)).size * _COST > runtime.BLOCK_NUMBERS:
             return _in_blocks(partial(method, self), whole.shape, values)
         found = method(self, *values)
         return tuple(map(plain, found)) if type(found) is tuple else plain(found)
@@ -100,10 +100,9 @@ def numeric(method: Callable[..., Real]) -> Callable[..., Real]:
 
 def _in_blocks(function: Callable[..., Real], shape: tuple[int, ...], values: list[Real]) -> Real:
     axis = int(np.argmax(shape)) - len(shape)
-    step = max(1, _BLOCK * shape[axis] // math.prod(shape))
     result: list[np.ndarray] = []
-    for start in polling(range(0, shape[axis], step)):
-        some: Any = (..., slice(start, start + step), *[slice(None)] * (-1 - axis))
+    for rows in runtime.blocks(shape[axis], _COST * math.prod(shape) // shape[axis]):
+        some: Any = (..., rows, *[slice(None)] * (-1 - axis))
         found = function(*(v[some] if v.ndim >= -axis and v.shape[axis] > 1 else v for v in values))
         parts = found if type(found) is tuple else (found,)
         result = result or [np.empty(shape) for _ in parts]

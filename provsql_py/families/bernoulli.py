@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from provsql_py.families import binomial
-from provsql_py.families._arrays import Law, Parameters, Real, special
-from provsql_py.families._closure import canonical, law
+from provsql_py.families._arrays import Parameters, Real, special
 from provsql_py.families._domains import PROBABILITY, Parameter
 from provsql_py.families._kinds import SpecialCase
 from provsql_py.families.base import Size
@@ -40,12 +39,6 @@ class Bernoulli(SpecialCase):
 
     def _entropy(self, p: Real) -> Real:
         return special.entr(p) - special.xlog1py(1 - p, -p)
-
-    def predictive(self, slot: int, prior: str, prior_p: Parameters, *p: Real) -> Law:
-        prior, prior_p = canonical(prior, prior_p)
-        if prior == "beta":
-            return law("bernoulli", prior_p[0] / (prior_p[0] + prior_p[1]))
-        return super().predictive(slot, prior, prior_p, *p)
 
     def conjugate_rules(self) -> list[Rule]:
         return [ChanceRule(self, 0, _statistics)]

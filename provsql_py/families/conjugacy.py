@@ -75,26 +75,12 @@ class Rule:
         power: float,
         groups: np.ndarray | None = None,
         n_groups: int = 1,
+        *,
+        censored: bool = False,
     ) -> Any:
-        """The likelihood of rows that say X = datum; one per group if `groups` is given."""
+        """The likelihood of rows that say X = datum, or X > datum if `censored`; one per group."""
         rows = Rows(self.family, data, weights, params, scale, shift, groups, n_groups)
-        return self._reduce(rows, power)
-
-    @quietly
-    def survival_message(
-        self,
-        data: np.ndarray,
-        weights: Real,
-        params: Sequence[Real],
-        scale: Real,
-        shift: Real,
-        power: float,
-        groups: np.ndarray | None = None,
-        n_groups: int = 1,
-    ) -> Any:
-        """The likelihood of rows that say X > datum."""
-        rows = Rows(self.family, data, weights, params, scale, shift, groups, n_groups)
-        return self._reduce_survival(rows, power)
+        return (self._reduce_survival if censored else self._reduce)(rows, power)
 
     def _reduce(self, rows: Rows, power: float) -> Message:
         raise NotImplementedError

@@ -22,12 +22,12 @@ from provsql_py.families._closure import law
 from provsql_py.families._domains import BOUND, Parameter, show
 from provsql_py.families._kinds import SpecialCase
 from provsql_py.families.base import Family, Size
-from provsql_py.runtime import poll, polling
+from provsql_py.runtime import blocks, poll
 
 _BOUNDS = (Parameter("lo", BOUND), Parameter("hi", BOUND))
 _NARROW = math.log(1e-3)
 _TRACED_TERMS = 64
-_MEMBERS_AT_ONCE = 400
+_NODES = 600
 
 
 def truncate(base: Family) -> Family:
@@ -247,15 +247,14 @@ class Truncated(_Bounded):
 
     def _quick_moments(self, *p: Real) -> Real:
         """Each member takes a rule's worth of nodes, so many members go a block at a time."""
-        members = np.broadcast(*p)
-        if members.size <= _MEMBERS_AT_ONCE:
-            return self.base.truncated_moments(*p[-2:], *p[:-2])
+        p = (*p[-2:], *p[:-2])
+        if (members := np.broadcast(*p)).size == 1:
+            return self.base.truncated_moments(*p)
         columns = [np.broadcast_to(value, members.shape).ravel() for value in p]
-        starts = polling(range(0, members.size, _MEMBERS_AT_ONCE))
-        found = [
-            self._quick_moments(*(c[n : n + _MEMBERS_AT_ONCE] for c in columns)) for n in starts
-        ]
-        return np.hstack(found).reshape(2, *members.shape)
+        moments = np.empty((2, members.size))
+        for some in blocks(members.size, _NODES):
+            moments[:, some] = self.base.truncated_moments(*(column[some] for column in columns))
+        return moments.reshape(2, *members.shape)
 
     def _central_moment(self, k: int, *p: Real) -> Real:
         return self._each(lambda *member: _moments.about(self, k, *self._centred(*member)[1:]), p)

@@ -1,5 +1,6 @@
 """Recognises a term as conjugate, and reduces its rows to a message about its latent variable."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -105,7 +106,7 @@ def message(
     rule = conjugacy.rule(log.data.name, slot.place, prior)
     reduce, parameters = rule.message, log.args[1:]
     if log.op == "log_interval":
-        reduce, parameters = rule.survival_message, log.args[2:]
+        reduce, parameters = partial(rule.message, censored=True), log.args[2:]
     literals = [gate.number if gate.op == "value" else None for gate in parameters]
     columns: tuple[Any, ...] = data_of(term), term.weight.number, *literals, slot.scale, slot.shift
     if term.rows <= _BLOCK_ROWS or n_groups > _BLOCK_ROWS:

@@ -10,7 +10,8 @@ from provsql_py.readouts import answers, distributions, supports
 from provsql_py.readouts.laws.base import Law
 from provsql_py.readouts.laws.inversion import invert
 from provsql_py.readouts.laws.numbers import Level, Real
-from provsql_py.readouts.tallies import Tally, blocks
+from provsql_py.readouts.tallies import Tally
+from provsql_py.runtime import blocks
 
 _EDGE = 2e-5  # levels this close to 0 or 1 are tried, apart from the ends of the support
 _ROUGH = 1e-3  # the tolerance of a first search for quantiles

@@ -14,7 +14,7 @@ from provsql_py.readouts.laws.numbers import Level, Real, quietly
 from provsql_py.readouts.rules import building
 from provsql_py.readouts.rules.pivots import is_sole
 from provsql_py.readouts.rules.switches import switches
-from provsql_py.readouts.tallies import blocks
+from provsql_py.runtime import blocks
 
 _MOST_NUMBERS = 2e8
 _QUANTILE_WIDTH = 8  # a quantile costs as much as sorting this many numbers, or more

@@ -9,9 +9,10 @@ from provsql_py.circuit.gates import Gate
 from provsql_py.errors import InferenceFailed, InvalidArgument
 from provsql_py.inference.questions import Question
 from provsql_py.inference.solution import Array
-from provsql_py.readouts.tallies import Tally, blocks, blockwise
-from provsql_py.runtime import poll, polling
+from provsql_py.readouts.tallies import Tally, blockwise
+from provsql_py.runtime import blocks, poll, polling
 from provsql_py.samplers.psis import pareto_k
+from provsql_py.samplers.weights import normalise
 
 _HEAVY = 0.7  # the Pareto k past which a sample mean has no useful error bound
 _SMALL_SHARE = 0.015  # a sum in which no term has a larger share needs no closer look
@@ -40,10 +41,7 @@ def weights_of(log_weights: Array | None, size: int) -> Array:
     """Weights that sum to one."""
     if log_weights is None:
         return blockwise(np.array, np.broadcast_to(1 / size, size))
-    top = log_weights.max()
-    weights = blockwise(lambda logs: np.exp(logs - top), log_weights)
-    weights /= weights.sum()
-    return weights
+    return normalise(log_weights)
 
 
 def sample(question: Question, reason: str, roots: Sequence[Gate] | None = None) -> Sample:

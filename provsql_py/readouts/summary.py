@@ -21,8 +21,7 @@ Array = np.ndarray
 LEVELS = np.array([0.05, 0.5, 0.95])
 # The rows of a table that has a column for each variable.
 MEAN, SD, QUANTILES, MCSE, ESS, FIELDS = 0, 1, slice(2, 5), 5, 6, 7
-_ROWS_PER_STEP = 20_000
-_NUMBERS_PER_STEP = 2**17
+_NUMBERS_PER_LAW = 12
 
 Piece = tuple[Gate, Array]  # some rows of a named gate, and their places in the summary
 
@@ -141,9 +140,7 @@ def _literal_laws(cells: list[Piece], table: Array) -> list[Piece]:
         columns = np.hstack(
             [[np.broadcast_to(arg.number, len(own)) for arg in gate.args] for gate, own in members]
         )
-        for start in range(0, len(places), _ROWS_PER_STEP):
-            runtime.poll()
-            some = slice(start, start + _ROWS_PER_STEP)
+        for some in runtime.blocks(len(places), _NUMBERS_PER_LAW):
             laws, which = _distinct(columns[:, some])
             found = [
                 family.mean(*laws),
@@ -185,16 +182,14 @@ def _from_draws(
     else:
         drawn = sampled.sample(question, reason, roots)
     size = len(drawn.weights)
-    blocks = [
+    arrays = [
         np.broadcast_to(v, (size, len(p))) for v, (_, p) in zip(drawn.values, cells, strict=True)
     ]
-    columns = [column for block in blocks for column in block.T]
+    columns = [column for array in arrays for column in array.T]
     places = np.concatenate([own for _, own in cells])
-    step = max(1, _NUMBERS_PER_STEP // size)
-    for start in range(0, len(places), step):
-        runtime.poll()
-        values = np.array(columns[start : start + step]).T if step > 1 else columns[start][:, None]
-        some = places[start : start + step]
+    for block in runtime.blocks(len(places), 2 * size):
+        few, some = columns[block], places[block]
+        values = np.array(few).T if len(few) > 1 else few[0][:, None]
         table[MEAN, some] = means = drawn.weights @ values
         squares = blockwise(partial(_squared_gaps, means), values)
         table[SD, some] = np.sqrt(drawn.weights @ squares)

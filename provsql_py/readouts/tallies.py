@@ -1,6 +1,6 @@
 """Draws of one number as their distinct values, in order, with the weight of each."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Literal
 
@@ -9,20 +9,13 @@ import numpy as np
 from provsql_py import runtime
 from provsql_py.errors import InferenceFailed
 from provsql_py.inference.solution import Array
-
-_BLOCK = 2**18
-
-
-def blocks(size: int, width: int = 1) -> Iterator[slice]:
-    """Slices of so many rows of this width, each short enough to sort between two polls."""
-    step = max(1, _BLOCK // width)
-    return runtime.polling(slice(at, min(at + step, size)) for at in range(0, size, step))
+from provsql_py.runtime import blocks
 
 
 def blockwise(function: Callable[..., Any], *arrays: Array) -> Array:
     """A function that treats each draw by itself, applied a block at a time."""
     size, width = len(arrays[0]), sum(array[:1].size for array in arrays)
-    if size * width <= _BLOCK:
+    if size * width <= runtime.BLOCK_NUMBERS:
         return function(*arrays)
     first = function(*(array[:1] for array in arrays))
     result = np.empty((size, *first.shape[1:]), first.dtype)
@@ -75,7 +68,9 @@ def _tallied(draws: Array, weights: Array) -> tuple[Array, Array]:
 
 def _merged(runs: list[tuple[Array, Array]]) -> tuple[Array, Array]:
     """Sample sort: evenly spaced values cut all runs into pieces that make about a block each."""
-    marks = np.sort(np.concatenate([values[::256] for values, _ in runs]))[:: _BLOCK // 256]
+    marks = np.sort(np.concatenate([values[::256] for values, _ in runs]))[
+        :: runtime.BLOCK_NUMBERS // 256
+    ]
     cuts = [np.append(np.searchsorted(values, marks), len(values)) for values, _ in runs]
     merged, end = np.empty((2, sum(len(values) for values, _ in runs))), 0
     for n in runtime.polling(range(len(marks))):

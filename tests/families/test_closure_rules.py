@@ -174,7 +174,6 @@ def test_comparisons_both_ways(name, p, other, q):
         ("binomial", 1, 1, "beta", (2.0, 3.0), (9.0, None)),
         ("binomial", 0, 1, "poisson", (6.0,), (None, 0.4)),
         ("binomial", 0, 1, "binomial", (12.0, 0.6), (None, 0.4)),
-        ("bernoulli", 0, 1, "uniform", (0.0, 1.0), (None,)),
     ],
 )
 def test_predictives(name, slot, power, prior, prior_p, p):

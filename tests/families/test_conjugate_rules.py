@@ -128,7 +128,7 @@ def test_every_declared_rule_is_in_the_table():
 def test_censored_rows(name, p, power):
     rule = conjugacy.rule(name, slot_of(p), "gamma")
     times = REAL - 1
-    message = rule.survival_message(times, WEIGHTS, p, COLUMN, 0.0, power)
+    message = rule.message(times, WEIGHTS, p, COLUMN, 0.0, power, censored=True)
 
     def log_likelihood(theta):
         return families.get(name).log_sf(times, *p[:-1], COLUMN * theta**power) @ WEIGHTS

@@ -16,7 +16,7 @@ from provsql_py.runtime import Settings
 @pytest.mark.parametrize("decimals", [0, 2, 12])
 @pytest.mark.parametrize("weighted", [False, True])
 def test_a_tally_in_blocks_is_that_of_the_whole(monkeypatch, decimals, weighted):
-    monkeypatch.setattr(tallies, "_BLOCK", 512)
+    monkeypatch.setattr(runtime, "BLOCK_NUMBERS", 512)
     rng = np.random.default_rng(0)
     draws, weights = rng.gamma(2, size=5000).round(decimals), 1 + weighted * rng.random(5000)
     tally = tallies.Tally(draws, weights := weights / weights.sum())

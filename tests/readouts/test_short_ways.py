@@ -7,9 +7,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from scipy import integrate, optimize, stats
 
-from provsql_py import families
+from provsql_py import families, runtime
 from provsql_py.circuit.reading import parse
-from provsql_py.families import _arrays
 from provsql_py.inference.questions import posterior_of
 from provsql_py.readouts import intervals, moments, summary, trees
 from provsql_py.runtime import Settings
@@ -98,7 +97,7 @@ def test_truncated_moments_of_many_members():
 
 
 def test_long_arrays_go_a_block_at_a_time(monkeypatch):
-    monkeypatch.setattr(_arrays, "_BLOCK", 16)
+    monkeypatch.setattr(runtime, "BLOCK_NUMBERS", 64)
     x, shapes = np.array([[0.5], [2.0], [9.0]]), np.linspace(1, 5, 23)
     lower, upper = families.get("gamma").log_tails(x, shapes, 1.0)
     assert lower == pytest.approx(stats.gamma(shapes).logcdf(x))

@@ -17,11 +17,10 @@ from provsql_py.readouts.laws.numbers import (
     padded,
     reconcile,
 )
-from provsql_py.runtime import poll
+from provsql_py.runtime import blocks
 
 # The least tail probability that tables and nodes, which leave out the far tails, can give.
 LEAST_TAIL = 1e-5
-_NUMBERS_PER_STEP = 2**19
 
 
 class Averaged(Law):
@@ -78,11 +77,9 @@ class Averaged(Law):
     def _mixed(self, logs_at: Callable[[Real], Sequence[Real]], x: Real) -> list[Real]:
         shape = np.broadcast_shapes(np.shape(x), self.shape)
         flat = np.broadcast_to(x, shape).reshape(-1, 1, shape[-1])
-        step = max(1, _NUMBERS_PER_STEP // (len(self._weights) * shape[-1]))
         means = []
-        for start in range(0, len(flat), step):
-            poll()
-            values = np.exp(np.stack(np.broadcast_arrays(*logs_at(flat[start : start + step]))))
+        for some in blocks(len(flat), len(self._weights) * shape[-1]):
+            values = np.exp(np.stack(np.broadcast_arrays(*logs_at(flat[some]))))
             means.append(self._weights @ values)
             if self._checking:
                 self._check(np.moveaxis(values, -2, 0).reshape(len(self._weights), -1))
