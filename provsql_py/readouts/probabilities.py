@@ -53,7 +53,8 @@ def _chances(question: Question, event: Gate, rough: bool) -> Tails:
         raise Declined(reason)
     exact_settings = question.settings._replace(rv_mc_samples=0)
     with suppress(Declined):
-        return _beyond_the_nodes(question, event, exact_settings)
+        if rough and views.is_quadrature(question):
+            return _beyond_the_nodes(question, event, exact_settings)
     if not views.may_sample(question):
         with suppress(Declined):
             return _as_evidence(question, event, exact_settings, True)
@@ -102,8 +103,6 @@ def _rule(view: views.View) -> Tails:
 
 def _beyond_the_nodes(question: Question, event: Gate, settings: Settings) -> Tails:
     """An event that is all but settled at every node, though its far tail is not resolved."""
-    if not views.is_quadrature(question):
-        raise Declined("the posterior has no nodes")
     holds, fails = views.within(views.nodes_view(question, [event], checked=False), _rule)
     if not -math.inf < min(holds, fails) < math.log(SETTLED):
         raise Declined("the event is uncertain at some node")

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from asking import moment, probability, read
+from asking import moment, read
 from scipy import integrate, stats
 
 from provsql_py import runtime
@@ -66,7 +66,7 @@ def test_an_event_far_beyond_a_quadrature_has_an_answer(monkeypatch):
         for n, x in enumerate(np.linspace(-1, 1, 60).tolist())
     )
     options = {"given": f"times({','.join(rows)})", "settings": Settings()}
-    assert probability(f"gt({line(3)},0)", **options) == 1 and not warnings
+    assert read(answers.probability, f"gt({line(3)},0)", **options) == 1 and not warnings
     # The line is 7 ± 0.15 there, with about the tails of a t with 57 degrees of freedom.
-    log = read(answers.log_probability, f"lt({line(3)},0)", **options)
-    assert -math.inf < log < stats.t(57).logsf(30) and "rough" in warnings[0]
+    assert read(answers.probability, f"lt({line(3)},0)", **options) < stats.t(57).sf(30)
+    assert "rough" in warnings[0]

@@ -146,7 +146,7 @@ def rats(rat, x, y):
     )
 
 
-def seeds(germinated, total, x1, x2, **_):
+def seeds(germinated, total, x1, x2, quantities=None, **_):
     design = np.array([np.ones(len(x1)), x1, x2, x1 * x2])
 
     def log_density(point):
@@ -154,7 +154,9 @@ def seeds(germinated, total, x1, x2, **_):
         return log + log_normal(1000, *point[:4]) + 0.001 * (point[4] - np.exp(point[4]))
 
     names = "alpha0", "alpha1", "alpha2", "alpha12"
-    return by_importance(log_density, [0, 0, 0, 0, 2], lambda *p: dict(zip(names, p, strict=False)))
+    return by_importance(
+        log_density, [0, 0, 0, 0, 2], quantities or (lambda *p: dict(zip(names, p, strict=False)))
+    )
 
 
 def surgical(n, r, **_):
@@ -189,3 +191,13 @@ def garch11(y, **_):
 def test_without_published_draws(module_db, reference, derive):
     table, _ = prepare(module_db, reference, derive.__name__)
     compare(summary(module_db, evidence_of(derive.__name__)), derive(**table))
+
+
+def test_a_vague_precision_has_moments(module_db, reference):
+    """The likelihood is at most 1, so the posterior has every moment that the gamma prior has."""
+    table, _ = prepare(module_db, reference, "seeds")
+    mean, deviation, error = summary(module_db, evidence_of("seeds"))["tau"]
+    truth = seeds(**table, quantities=lambda *p: {"tau": np.exp(np.minimum(p[4], 30))})["tau"]
+    assert abs(mean - truth[0]) <= 4 * np.hypot(error, truth[2])
+    # A kurtosis near 100 and 1,000 effective draws leave the deviation an error near 16%.
+    assert deviation == pytest.approx(truth[1], rel=0.5)
