@@ -74,7 +74,7 @@ def parse(text: str, recall: Callable[[str], Gate | None] | None = None, rows: i
 
     A token's gate is read from storage unless `recall` has it.
     """
-    if text.startswith("clauses()") and not any(mark in text[9:] for mark in "(),"):
+    if text.startswith("clauses()") and all(text.find(mark, 9) < 0 for mark in "(),"):
         return gates.intern("clauses", (), text[9:])  # one long tag, which need not be sliced
     sources = [_Source(text if "(" in text else text.strip(), None)]
     stored: dict[str, Gate | None] = {}

@@ -5,6 +5,8 @@ Nothing is ever taken out of the set, and eliminated vertices leave the lists as
 `winners` is a tournament among the vertices: its entry 1 is the one to eliminate next.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import int64, njit, uint64
 from numpy.typing import NDArray
@@ -22,7 +24,7 @@ _WORK_PER_CALL = 2**19
 
 
 @njit(cache=True)
-def _slot(edges: Integers, first: int, second: int) -> tuple[int, int]:
+def _slot(edges: Integers, first: int, second: int) -> tuple[Any, int]:
     """Where an edge is or would go, and its key."""
     key = (max(first, second) << 31) + min(first, second)
     slot = int64((uint64(key) * uint64(0x9E3779B97F4A7C15)) >> uint64(33) & uint64(len(edges) - 1))

@@ -186,7 +186,9 @@ BEGIN
   END IF;
   BEGIN  -- cheaper than ON CONFLICT
     INSERT INTO provsql.input (token, probability)
-    SELECT token, chance + 0 FROM (SELECT unnest(tokens), unnest(p)) given (token, chance)
+    SELECT token, chance + 0
+    FROM (SELECT * FROM (SELECT unnest(tokens), unnest(p)) pair (token, chance)
+          ORDER BY uuid_hash(token) & 16383 OFFSET 0) given  -- bucket by bucket of both indexes
     WHERE chance BETWEEN 0 AND 1 AND left(token::text, 8) = ANY (allowed) AND NOT EXISTS (
       SELECT FROM provsql.input i WHERE i.token = given.token AND i.probability >= 0 OFFSET 0);
     GET DIAGNOSTICS written = ROW_COUNT;
