@@ -62,6 +62,11 @@ def literals(parameters: Sequence[Gate]) -> list[gates.Number]:
     return [gate.number if gate.op == "value" else np.nan for gate in parameters]
 
 
+def entries_of(vector: Gate) -> np.ndarray:
+    """The numbers of a vector of literals."""
+    return np.array(vector.number if vector.op == "array" else [g.number for g in vector.args])
+
+
 def is_proper(leaf: Gate) -> bool:
     """Whether a leaf's law integrates to 1."""
     return leaf.data.proper(*literals(leaf.args))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from provsql_py.circuit import gates
+from provsql_py.circuit import gates, laws
 from provsql_py.circuit.gates import Gate
 from provsql_py.errors import Declined
 from provsql_py.families import conjugacy
@@ -30,7 +30,7 @@ def update(model: Model) -> tuple[list[tuple[Gate, Gate]], list[tuple[Any, Any]]
         _, firsts, groups = np.unique(positions[:, 0], return_index=True, return_inverse=True)
         groups, positions = np.broadcast_to(groups, term.rows), positions[firsts]
         outcomes = term.log.args[2]
-        literals = None, outcomes.number if outcomes.op == "array" else _numbers(outcomes)
+        literals = None, laws.entries_of(outcomes)
         message = rule.message(
             data_of(term), term.weight.number, literals, 1.0, 0.0, 1.0, groups, len(firsts)
         )
@@ -43,10 +43,6 @@ def update(model: Model) -> tuple[list[tuple[Gate, Gate]], list[tuple[Any, Any]]
         pairs.append((leaf, gates.leaf(leaf.data, (shape, gates.UNIT), leaf.identity)))
     seen = observations > 0
     return pairs, [(log_evidences[seen], observations[seen])]
-
-
-def _numbers(vector: Gate) -> Any:
-    return np.array([entry.number for entry in vector.args])
 
 
 def _gammas(term: Term) -> tuple[Gate, ...]:

@@ -5,6 +5,7 @@ of those laws over the nodes or draws, which needs no further simulation.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from provsql_py.circuit import gates
 from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.identity import Ids, split
+from provsql_py.circuit.laws import entries_of
 from provsql_py.circuit.walking import above_leaves, is_random, outermost_leaves, take
 from provsql_py.errors import Declined
 from provsql_py.inference.mixture_quantiles import mixture_quantiles
@@ -24,6 +26,7 @@ from provsql_py.model.simulation import Simulation
 from provsql_py.model.variables import width
 
 _MOST_NUMBERS, _BLOCK_NUMBERS = 40_000_000, 500_000
+_ROW_WORK, _COSTLY_WORK = 100, 300_000_000
 _FEWEST_STACKED = 3
 
 
@@ -85,7 +88,13 @@ def _describe(solution: Recovering, roots: list[Gate], levels: Array) -> list[De
     laws = solution.marginals(roots)
     long = {law for law in laws if law.rows * points.size > _BLOCK_NUMBERS and _goes_by_row(law)}
     found = {law: _in_blocks(solution, points, law, levels) for law in long}
-    others = [law for law in laws if law not in long]
+    work = sum(getattr(integral, "work", 0) for integral in solution.reduced.joint.integrals)
+    for law in set(laws) - long:
+        is_normal = law.op == "rv" and law.data.name == "normal"
+        if is_normal and (_ROW_WORK * law.rows + work) * points.size > _COSTLY_WORK:
+            with suppress(Declined):
+                found[law] = _interpolated(solution, points, law, levels)
+    others = [law for law in laws if law not in found]
     found.update(zip(others, _describe_laws(solution, points, others, levels), strict=True))
     return [found[law] for law in laws]
 
@@ -111,6 +120,20 @@ def _in_blocks(solution: Recovering, points: Draws, law: Gate, levels: Array) ->
             return None
         blocks.append(block)
     return Description(*map(np.hstack, zip(*blocks, strict=True))).take(classes)
+
+
+def _interpolated(solution: Recovering, points: Draws, law: Gate, levels: Array) -> Description:
+    from provsql_py.reduction import interpolation
+
+    if not _needs(solution, law):
+        raise Declined("the law depends on more than the drawn variables")
+    blocks = []
+    for piece in interpolation.pieces(law, points):
+        (block,) = _describe_laws(solution, points, [piece], levels)
+        if block is None:
+            raise Declined("some rows have to be simulated")
+        blocks.append(block)
+    return Description(*map(np.hstack, zip(*blocks, strict=True)))
 
 
 def _describe_laws(
@@ -188,13 +211,12 @@ class _Mixture:
         if self.is_drawn:
             self.means, self.variances = self.values[0], np.zeros((1, 1))
         elif law.data.discrete:
-            self.outcomes = _literals(law.args[1])
+            self.outcomes = entries_of(law.args[1])
             if self.values:
                 self.chances = np.stack(self.values, -1)
             else:
-                self.chances = np.atleast_2d(arrays[0] if is_table else _literals(law.args[0]))[
-                    :, None
-                ]
+                table = arrays[0] if is_table else entries_of(law.args[0])
+                self.chances = np.atleast_2d(table)[:, None]
             self.means = self.chances @ self.outcomes
             gaps = np.square(self.outcomes - self.means[..., None])
             self.variances = (self.chances * gaps).sum(axis=-1)
@@ -255,7 +277,3 @@ class _Mixture:
         parameters = [value[kept] for value in self.values]
         weights = self.weights[kept] / self.weights[kept].sum()
         return mixture_quantiles(law.data, parameters, weights, self.mean, self.deviation, levels)
-
-
-def _literals(vector: Gate) -> Array:
-    return np.array(vector.number if vector.op == "array" else [gate.data for gate in vector.args])

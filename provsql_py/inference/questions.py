@@ -15,7 +15,7 @@ from provsql_py.inference import conjugate, routes
 from provsql_py.inference.posterior import Part, Posterior, carriers_of
 from provsql_py.inference.solution import Array, Draws, Request, Solution
 from provsql_py.model.conditioning import lift_conditions, strip_names
-from provsql_py.model.simulation import NEGLIGIBLE, Simulation
+from provsql_py.model.simulation import NEGLIGIBLE, Simulation, domain_error
 from provsql_py.runtime import Settings
 
 CACHE_BYTES = 256 * 2**20
@@ -181,7 +181,7 @@ class Question:
             weights = np.exp(logs - logs.max())
             tolerated = NEGLIGIBLE if simulation.fault and simulation.fault.op == "rv" else 0.0
             if weights[~valid].sum() > tolerated * max(weights.sum(), 1 / NEGLIGIBLE):
-                raise simulation.domain_error()
+                raise domain_error(simulation.fault)
         return values, valid
 
 
@@ -191,22 +191,17 @@ def _is_root(gate: Gate) -> bool:
 
 def gather_evidence(targets: Sequence[Gate], evidence: Gate | None) -> tuple[list[Gate], Gate]:
     """Like `lift_evidence`, with uncertain rows bound to their probabilities of this moment."""
-    if _has_rows(targets, evidence):
-        *targets, evidence = bind_rows(*targets, evidence or gates.ONE)
+    *targets, evidence = bind_rows(*targets, evidence or gates.ONE)
     return lift_evidence(targets, evidence)
 
 
 def bind_rows(*roots: Gate) -> Sequence[Gate]:
     """The roots with a variable in place of each uncertain row."""
-    if not _has_rows(roots, None):
+    if not any(root.flags & gates.INPUT for root in roots):
         return roots
     from provsql_py.lineage.binding import bind
 
     return bind(roots)
-
-
-def _has_rows(targets: Sequence[Gate], evidence: Gate | None) -> bool:
-    return any(gate.flags & gates.INPUT for gate in (*targets, evidence or gates.ONE))
 
 
 def lift_evidence(targets: Sequence[Gate], evidence: Gate | None) -> tuple[list[Gate], Gate]:

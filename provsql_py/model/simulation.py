@@ -97,10 +97,6 @@ class Simulation:
                         del known[spent]
             yield draws, [_as_number(root, known[root]) for root in self.roots]
 
-    def domain_error(self) -> InvalidArgument:
-        """The error for the NaNs that a run has met."""
-        return domain_error(self.fault)
-
     def _inputs(self, gate: Gate) -> Sequence[Gate]:
         if gate in self._gathers:
             return [home for home, _, _ in self._gathers[gate]]

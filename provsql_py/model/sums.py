@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 Recoveries = list[tuple[Gate, Gate]]  # leaves that are integrated out, each with its new law
 MOST_SPLITS = 256
-_TINY = gates.value(1e-300)
+_TINY, _HOPELESS = gates.value(1e-300), gates.value(-1e300)  # so that 0 / 0 is 0
 
 
 def new_leaf(name: str, term: Gate, *parameters: Gate) -> Gate:
@@ -54,11 +54,13 @@ class Pool(NamedTuple):
     terms: Sequence[Gate]
     sizes: Sequence[Gate]
     shared: tuple[Gate, ...]
+    rate: Gate | None = None  # a factor of all Poisson means, of which `sizes` are the exposures
 
     @property
     def leaf(self) -> Gate:
         """The total. It borrows the identity of the last term, which is what the others leave."""
-        parameters = make("add", *self.sizes), *self.shared
+        size = make("add", *self.sizes)
+        parameters = make("mul", self.rate, size) if self.rate else size, *self.shared
         return gates.leaf(self.family, parameters, self.terms[-1].identity)
 
     def split(self, total: Gate) -> Recoveries:
@@ -112,7 +114,18 @@ def _pool(terms: Sequence[Gate]) -> Pool | None:
     if len(kinds) != 1:
         return None
     ((name, shared),) = kinds
+    rates, exposures = zip(*map(_exposure, sizes), strict=True)
+    if name == "poisson" and len(set(rates)) == 1:
+        return Pool(families.get(name), terms, exposures, shared, rates[0])
     return Pool(families.get(name), terms, sizes, shared)
+
+
+def _exposure(mean: Gate) -> tuple[Gate, Gate]:
+    """A gate as the product of a rate and a literal."""
+    factors = mean.args if mean.op == "mul" else (mean,)
+    literal = make("mul", UNIT, *(factor for factor in factors if factor.op == "value"))
+    random = [factor for factor in factors if factor.op != "value"]
+    return make("mul", *random) if random else UNIT, literal
 
 
 def find_pool(gate: Gate, rows: int, usage: Usage) -> Pool | None:
@@ -159,14 +172,14 @@ def _shares(
     """Each term is categorical, with chances that depend on what the earlier ones have used."""
     pairs, used = [], gates.NOUGHT
     for term, ways, rests in stages:
-        counts, place = range(len(ways[0])), make("add", used, UNIT)
-        chances = []
-        for count in counts:
-            by_use = (
-                make("exp", make("sub", own[count], rest)) if count < len(own) else gates.NOUGHT
-                for own, rest in zip(ways, rests, strict=True)
-            )
-            chances.append(make("element", make("vector", *by_use), place))
+        counts = range(len(ways[0]))
+        chances: list[Gate] = []
+        for before, (own, rest) in enumerate(zip(ways, rests, strict=True)):
+            whole = make("greatest", rest, _HOPELESS)
+            shares = [make("exp", make("sub", way, whole)) for way in own]
+            shares += [gates.NOUGHT] * (len(counts) - len(own))
+            choose = partial(make, "mixture", make("eq", used, gates.value(before)))
+            chances = list(map(choose, shares, chances)) if before else shares
         outcomes = make("vector", *map(gates.value, counts))
         pairs.append((term, new_leaf("categorical", term, make("vector", *chances), outcomes)))
         used = pairs[-1][1] if used is gates.NOUGHT else make("add", used, pairs[-1][1])

@@ -11,6 +11,8 @@ from provsql_py.inference.questions import Question, ask, posterior_of
 from provsql_py.model.factors import flatten
 from provsql_py.runtime import Settings
 
+_FEW = 4
+
 
 class Conditioned(Question):
     """A question about closed-form posteriors, given a `condition` on them. It has no draws."""
@@ -27,7 +29,8 @@ def ask_apart(targets: Sequence[Gate], evidence: Gate, settings: Settings) -> Co
     """Declines unless conditions are all that keeps the posterior from having a closed form."""
     if settings.inference_method not in ("auto", "exact"):
         raise Declined("the evidence asks for a method of its own")
-    if _is_closed(posterior_of(evidence, settings)):
+    posterior = posterior_of(evidence, settings)
+    if _is_closed(posterior):
         raise Declined("the posterior has a closed form")
     kept, conditions = [], []
     for event, statistics in flatten(evidence)[0]:
@@ -39,6 +42,8 @@ def ask_apart(targets: Sequence[Gate], evidence: Gate, settings: Settings) -> Co
             kept.append(event)
         else:
             conditions.append(make("eq", *event.args[:2]))
+    if len(conditions) > _FEW and not any(term.condition for term in posterior.likelihood.terms):
+        raise Declined("each of many conditions has a likelihood in closed form")
     rest = make("times", *kept)
     if not conditions or not _is_closed(posterior_of(rest, settings)):
         raise Declined("the observations have no closed form")

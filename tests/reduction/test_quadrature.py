@@ -207,6 +207,7 @@ def test_gates_and_the_traced_density_agree(law, datum, seed, count):
     [
         ("bernoulli(sigmoid(normal(60,1)@x))", 0, 0.5 - 60),
         ("bernoulli(sub(1,sigmoid(normal(60,1)@x)))", 1, 0.5 - 60),
+        ("negative_binomial(1e26,sigmoid(normal(60,0.0001)@x))", 0, -1e26 * np.exp(-60)),
         ("poisson(exp(ln(gamma(0.001,1)@x)))", 0, 0.001 * np.log(0.5)),
     ],
 )

@@ -31,11 +31,17 @@ _MOST_GATES = 60
 _NUMBERS_PER_BLOCK = 12_000
 _LINEAR = frozenset(("add", "sub", "neg", "mul", "div"))
 _SMOOTH = _LINEAR | {"exp", "ln", "sqrt", "pow", "sigmoid", "normal_cdf", "log_add_exp"}
+_SATURATED = {"sigmoid": 18.0, "normal_cdf": 5.5}  # where 1 − p has lost half of its digits
 _CONCAVE_PRIORS = ("normal", "logistic")
 
 
 def _softplus(x: Array) -> Array:
     return np.maximum(x, 0.0) + np.log1p(np.exp(-np.abs(x)))
+
+
+def _unsaturated(op: str, score: Array) -> Array:
+    """A chance too close to 1 is no number. That makes a wall, which shows if it matters."""
+    return np.where(score < _SATURATED[op], ARITHMETIC[op](score), np.nan)
 
 
 def _logistic(count: Any, trials: Any) -> Callable[[Array], Array]:
@@ -176,7 +182,8 @@ class Direct(Target):
                 if not linear_in_normal.isdisjoint(random):
                     linear_in_normal.add(gate)
             if op in _SMOOTH:
-                self._steps.append((gate, ARITHMETIC[op], gate.args))
+                function = partial(_unsaturated, op) if op in _SATURATED else ARITHMETIC[op]
+                self._steps.append((gate, function, gate.args))
             elif (
                 op == "log_density"
                 and gate.data.name in ("normal", "lognormal")
