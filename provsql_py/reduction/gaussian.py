@@ -6,7 +6,7 @@ constants times exp(−r²/2)·(2π)^(n/2)·det(Q)^(−1/2).
 
 from collections.abc import Iterator, Sequence
 from itertools import combinations
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,12 +21,17 @@ from provsql_py.model.variables import Positions, label
 from provsql_py.reduction.gaussian_rows import Group, Selection
 from provsql_py.reduction.normal_equations import EPSILON, Design, Factors, NormalEquations, Rows
 from provsql_py.reduction.sparse_cholesky import Pattern
+from provsql_py.runtime import polling
+
+if TYPE_CHECKING:
+    from provsql_py.reduction.crossed_equations import CrossedEquations
 
 # Arithmetic for one factorisation; and for each of many, beyond which a sampler had better read rows.
 _MOST_WORK, _AFFORDABLE, _ROWS_WORTH = 1_000_000_000, 1_000_000, 50
 _MOST_NUMBERS = 150_000_000
 _NUMBERS_PER_BATCH = 150_000
 _ALWAYS_DENSE = 6
+_FEWEST_EFFECTS, _FEW_DENSE, _MOST_DENSE, _CROSSED_SHARE = 300, 40, 1200, 0.05
 _MOST_SPARSE_PER_ROW = 16
 # A scale that ties variables together is never let fall so low that the data's precision rounds
 # away beside it. By then the integral has reached its limit.
@@ -43,11 +48,9 @@ class Block:
     def __init__(self, joint: Joint, selection: Selection) -> None:
         groups = selection.groups
         self._model = joint.model
-        pattern, dense = _arrange(np.concatenate([p.positions for p in selection.priors]), groups)
-        self._positions = np.concatenate([pattern.order, dense])
-        self.size = len(self._positions)
+        positions = np.concatenate([prior.positions for prior in selection.priors])
+        self.size = len(positions)
         self.slots = np.full(joint.model.index.size, -1)
-        self.slots[self._positions] = np.arange(self.size)
         coefficients = [gates.UNIT, *(m.coefficient for g in groups for m in g.residual)]
         numbers = {gate: number for number, gate in enumerate(dict.fromkeys(coefficients))}
         columns = {
@@ -57,24 +60,51 @@ class Block:
         self._scales = np.array([columns[group.scale] for group in groups])
         self._counts = np.array([group.weight for group in groups])
         self._constant = sum(g.constant for g in groups) + self.size / 2 * np.log(2 * np.pi)
-        widths = [1 + len({m.coefficient for m in g.residual} - {gates.UNIT}) for g in groups]
-        held = sum(w * (g.rows + w * self.size) for w, g in zip(widths, groups, strict=True))
-        side = len(dense) + 1
-        passes = 4 + (side + sum(width * width for width in widths)) // 16
-        self.work = side * (passes * (self.size + 1) + pattern.work)
-        affordable = _AFFORDABLE + _ROWS_WORTH * max(
-            joint.model.observations, sum(g.rows for g in groups)
-        )
-        if held * side > _MOST_NUMBERS or self.work > (affordable if self.inputs else _MOST_WORK):
-            raise Declined(f"a Gaussian block with {len(dense):,} dense variables is too large")
-        rows = [self._rows(group, numbers, len(pattern.order)) for group in groups]
-        basis = np.eye(len(dense) + 1, self.size, len(pattern.order))
-        self.equations = NormalEquations(pattern, rows, basis, np.zeros(len(numbers)))
+        self.equations: NormalEquations | CrossedEquations
+        try:
+            self.equations = self._crossed(positions, groups)
+        except Declined:
+            self.equations = self._sparse(positions, groups, numbers)
         self._unanchored = self.equations
         self._ties = self._find_ties(groups)
         self._highest, self._anchors, self._is_lost = -np.inf, 0, False
         if any(prior.family.name == "flat" for prior in selection.priors):
             self._check_proper()
+
+    def _place(self, *parts: Positions) -> None:
+        self._positions = np.concatenate(parts)
+        self.slots[self._positions] = np.arange(self.size)
+
+    def _crossed(self, positions: Positions, groups: Sequence[Group]) -> "CrossedEquations":
+        if self.size < _FEWEST_EFFECTS or any(
+            monomial.coefficient is not gates.UNIT for g in groups for monomial in g.residual
+        ):
+            raise Declined("the block is small, or has random coefficients")
+        is_effect = _effects(positions, groups)
+        self._place(positions[is_effect], positions[~is_effect])
+        from provsql_py.reduction.crossed_equations import CrossedEquations
+
+        equations = CrossedEquations(groups, self.slots, int(is_effect.sum()), self.size)
+        self.work = equations.work
+        return equations
+
+    def _sparse(
+        self, positions: Positions, groups: Sequence[Group], numbers: dict[Gate, int]
+    ) -> NormalEquations:
+        pattern, dense = _arrange(positions, groups)
+        self._place(pattern.order, dense)
+        widths = [1 + len({m.coefficient for m in g.residual} - {gates.UNIT}) for g in groups]
+        held = sum(w * (g.rows + w * self.size) for w, g in zip(widths, groups, strict=True))
+        side = len(dense) + 1
+        passes = 4 + (side + sum(width * width for width in widths)) // 16
+        self.work = side * (passes * (self.size + 1) + pattern.work)
+        read = max(self._model.observations, sum(group.rows for group in groups))
+        affordable = _AFFORDABLE + _ROWS_WORTH * read if self.inputs else _MOST_WORK
+        if held * side > _MOST_NUMBERS or self.work > affordable:
+            raise Declined(f"a Gaussian block with {len(dense):,} dense variables is too large")
+        rows = [self._rows(group, numbers, len(pattern.order)) for group in groups]
+        basis = np.eye(side, self.size, len(pattern.order))
+        return NormalEquations(pattern, rows, basis, np.zeros(len(numbers)))
 
     def _rows(self, group: Group, numbers: dict[Gate, int], sparse_size: int) -> Rows:
         shape = self.size - sparse_size + 1, group.rows
@@ -196,6 +226,8 @@ class Block:
             dense = (np.square(factors.roots[0]) / factors.dense_diagonal[0])[:-1]
             weak = np.append(~(sparse > _SINGULAR), ~(dense < np.inf))
             if not weak.any() and dense.min(initial=1.0) < _SUSPECT:
+                if not isinstance(equations, NormalEquations):
+                    raise Declined("the data may leave a flat prior undetermined")
                 white = equations.anchored(factors, coefficients).factor(weights, coefficients)
                 weak[len(sparse) :] = ~(np.square(white.roots[0, :-1]) > _SUSPECT)
         if weak.any():
@@ -214,6 +246,32 @@ class Block:
     def trace(self, tracing: Tracing) -> Any:
         """The log integral as a node of the tape."""
         return tape.apply(self, tracing.values(self.inputs))
+
+
+def _effects(positions: Positions, groups: Sequence[Group]) -> np.ndarray:
+    """The variables of the widest column, if no two meet in a row and the others are few.
+
+    Declines too where effects are nested in the others, since then a sparse factor is cheaper.
+    """
+    size = positions.max() + 1
+    columns = [[m.slots for m in g.residual if m.slots is not None] for g in groups]
+    masks = (np.bincount(own, minlength=size) > 0 for slots in columns for own in polling(slots))
+    is_effect = max(masks, key=np.sum)
+    others, neighbours, is_crossed = len(positions) - is_effect.sum(), np.full(size, -1), False
+    if others > _MOST_DENSE:
+        raise Declined("too many variables would be dense")
+    has_levels = False
+    for slots in columns:
+        holding = [own for own in slots if is_effect[own].any()]
+        if np.max(sum(is_effect[own] for own in holding)) > 1:
+            raise Declined("two effects meet in a row")
+        for own in polling(slots if holding else ()):
+            if own is not holding[0] and len(own) == len(holding[0]) and np.ptp(own):
+                neighbours[holding[0]], has_levels = own, True
+                is_crossed |= np.mean(neighbours[holding[0]] != own) > _CROSSED_SHARE
+    if has_levels and not is_crossed and others > _FEW_DENSE:
+        raise Declined("the effects are nested")
+    return is_effect[positions]
 
 
 def _arrange(positions: Positions, groups: Sequence[Group]) -> tuple[Pattern, Positions]:

@@ -12,12 +12,14 @@ from provsql_py.lowering.joint import Joint, column, computed, entries
 from provsql_py.model.variables import Positions, width
 from provsql_py.reduction.gaussian import Block
 from provsql_py.reduction.linear_forms import Form, LinearForms
-from provsql_py.reduction.normal_equations import Factors
+from provsql_py.reduction.normal_equations import Factors, dense_variances
 from provsql_py.reduction.replacing import fresh_leaf, replace_rows
 
 _MOST_JOINT = 16
 _MOST_SOLVED_NUMBERS = 1_000_000
 _MOST_REMEMBERED = 20_000_000
+_LARGE = 2000
+_MOST_LOADINGS = 100_000_000
 
 Arrays = Sequence[np.ndarray]
 Sparse = list[tuple[np.ndarray, np.ndarray]]  # each row's slot, and its coefficient at each point
@@ -106,14 +108,10 @@ class GaussianRecovery:
 
     def _moments_at(self, places: Positions, inputs: Arrays) -> np.ndarray:
         """Picks from all means, then all deviations. Readouts ask at the same points repeatedly."""
-        equations = self._block.equations
 
         def moments(factors: Factors, _: Arrays) -> np.ndarray:
-            loadings = equations.loadings(factors)
-            variances = _dense_variances(loadings)
-            own = equations.pattern.inverse_diagonal(factors.pivots, factors.lower)
-            variances[:, : equations.sparse_size] += own
-            return np.hstack([loadings[:, -1], np.sqrt(variances)])
+            means, variances = self._block.equations.moments(factors)
+            return np.hstack([means, np.sqrt(variances)])
 
         size = 2 * self._block.size
         if size * max(map(len, inputs), default=1) > _MOST_REMEMBERED:
@@ -127,12 +125,13 @@ class GaussianRecovery:
         self, form: Form, rows: int, factors: Factors, scales: dict[Gate, np.ndarray]
     ) -> tuple[np.ndarray, Sparse]:
         """For each row, its loadings and its coefficients on the sparse variables, by monomial."""
-        loadings = self._block.equations.loadings(factors)
+        wanted = [monomial.slots for monomial in form if monomial.slots is not None]
+        loadings = self._block.equations.loadings(factors, np.concatenate(wanted))
+        parts = np.split(loadings, np.cumsum([len(slots) for slots in wanted[:-1]], dtype=int), 2)
         total, sparse = np.zeros((1, 1, rows)), []
-        for numbers, coefficient, slots in form:
-            assert slots is not None
+        for (numbers, coefficient, _), slots, part in zip(form, wanted, parts, strict=True):
             weights = np.atleast_2d(numbers * scales.get(coefficient, 1.0))
-            total = total + loadings[:, :, slots] * weights[:, None, :]
+            total = total + part * weights[:, None, :]
             if (is_sparse := slots < self._block.equations.sparse_size).any():
                 sparse.append((np.broadcast_to(slots * is_sparse, rows), weights * is_sparse))
         return total, sparse
@@ -152,7 +151,9 @@ class GaussianRecovery:
         """A leaf with the marginal law of each row."""
         rows, size, equations = width(gate), self._block.size, self._block.equations
         form, offsets = _without_offsets(whole)
-        if len(form) == 1 and form[0].coefficient is gates.UNIT and np.all(form[0].column == 1):
+        is_bare = len(form) == 1 and form[0].coefficient is gates.UNIT
+        # All moments at once serve every later readout, unless they are too many to remember.
+        if is_bare and np.all(form[0].column == 1) and (rows > _MOST_JOINT or size < _LARGE):
             slots = np.broadcast_to(form[0].slots, rows)  # type: ignore[arg-type]
             places = np.concatenate([slots, size + slots])
             pick = self._pick(lambda *arrays: self._moments_at(places, arrays), 2 * rows)
@@ -161,11 +162,13 @@ class GaussianRecovery:
             spread = sum(m.slots.min() < equations.sparse_size for m in form)  # type: ignore[union-attr]
             if spread > 1 and rows * equations.sparse_size > _MOST_SOLVED_NUMBERS:
                 return None
+            if rows * len(form) * equations.dense_size > _MOST_LOADINGS:
+                return None
 
             def moments(factors: Factors, arrays: Arrays) -> np.ndarray:
                 scales = dict(zip(extra, arrays, strict=True))
                 loadings, sparse = self._combination(form, rows, factors, scales)
-                variances = _dense_variances(loadings)
+                variances = dense_variances(loadings)
                 if len(sparse) == 1:
                     own = equations.pattern.inverse_diagonal(factors.pivots, factors.lower)
                     variances += own[:, sparse[0][0]] * np.square(sparse[0][1])
@@ -219,8 +222,7 @@ class GaussianRecovery:
         def draw(factors: Factors, arrays: Arrays) -> np.ndarray:
             equations = self._block.equations
             sparse, dense = np.split(arrays[0], [equations.sparse_size], axis=1)
-            loadings = equations.loadings(factors)
-            values = loadings[:, -1] + (dense[:, None, :] @ loadings[:, :-1])[:, 0]
+            values = equations.values(factors, dense)
             own = (sparse / np.sqrt(factors.pivots))[:, None, :]
             equations.pattern.backward(factors.lower, own)
             values[:, : equations.sparse_size] += own[:, 0]
@@ -229,10 +231,6 @@ class GaussianRecovery:
         noise = fresh_leaf("normal", (gates.NOUGHT, gates.UNIT), size)
         inputs = [*self._inputs, noise]
         return computed(lambda *arrays: self._each_batch(draw, size, arrays), inputs, size)
-
-
-def _dense_variances(loadings: np.ndarray) -> np.ndarray:
-    return np.einsum("pzv,pzv->pv", loadings[:, :-1], loadings[:, :-1])
 
 
 def _without_offsets(form: Form) -> tuple[Form, list[Gate]]:

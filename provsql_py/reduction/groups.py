@@ -9,7 +9,7 @@ import numpy as np
 from provsql_py import families, tape
 from provsql_py.circuit import gates
 from provsql_py.circuit.gates import Gate
-from provsql_py.circuit.walking import is_random, leaves, walk
+from provsql_py.circuit.walking import is_random, leaves, outermost_leaves
 from provsql_py.errors import Declined
 from provsql_py.families import conjugacy, special
 from provsql_py.inference import messages
@@ -87,7 +87,7 @@ def collapse(model: Model) -> tuple[Model, GroupRecovery] | None:
         return {owner for own in positions for owner, _, _ in model.index.locate(own)}  # type: ignore[arg-type]
 
     candidates -= owners(leaves([arg for leaf in model.latents for arg in leaf.args]))
-    touched = [owners(_outermost_leaves(term.log)) for term in model.terms]
+    touched = [owners(outermost_leaves([term.log])) for term in model.terms]
     heard: dict[int, Any] = {}
     for term, found in zip(model.terms, touched, strict=True):
         if found & candidates:
@@ -109,11 +109,6 @@ def collapse(model: Model) -> tuple[Model, GroupRecovery] | None:
         terms.append(term)
         pairs.append((model.latents[number], posterior))
     return Model(terms), GroupRecovery(pairs)
-
-
-def _outermost_leaves(log: Gate) -> list[Gate]:
-    found = walk([log], is_random, lambda gate: () if gate.op == "rv" else gate.args)
-    return [gate for gate in found if gate.op == "rv"]
 
 
 def _messages(model: Model, term: Term, candidates: set[int]) -> list[tuple[int, Any]]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from provsql_py import tape
-from provsql_py.circuit import gates
+from provsql_py.circuit import gates, laws
 from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.walking import is_random, leaves
 from provsql_py.lowering.joint import Factor, Joint, Prior, computed, reach
@@ -45,8 +45,7 @@ def _states(prior: Prior) -> np.ndarray | None:
             return None
         parts = [outcomes.number] if outcomes.op == "array" else map(constant, outcomes.args)
         return np.unique(np.concatenate(list(parts)))
-    literals = [gate.number if gate.op == "value" else np.nan for gate in prior.parameters]
-    low, high = family.support(*literals)
+    low, high = family.support(*laws.literals(prior.parameters))
     low, high = np.min(low), np.max(high)
     return np.arange(low, high + 1) if 0 <= high - low < MOST_STATES else None
 

@@ -115,7 +115,6 @@ class NormalEquations:
         return moved[:, self._first] * moved[:, self._second]
 
     def factor(self, weights: np.ndarray, coefficients: np.ndarray) -> Factors:
-        """Rounding errors are outweighed on the diagonal, so that they never raise the density."""
         poll()
         multiples = weights[:, self.owners]
         if len(self.origin) > 1:
@@ -135,20 +134,34 @@ class NormalEquations:
                 corner = corner - np.einsum("pav,pbv->pab", pulls, border)
             else:
                 corner = corner - np.ascontiguousarray(pulls) @ np.ascontiguousarray(border).mT
-        diagonal = np.einsum("paa->pa", corner)
-        diagonal += (8 + self.dense_size) * EPSILON * dense_diagonal + 1e-300
+        outweigh_rounding(corner, dense_diagonal)
         return Factors(pivots, lower, border, _cholesky(corner), sparse_diagonal, dense_diagonal)
 
-    def loadings(self, factors: Factors) -> np.ndarray:
+    def loadings(self, factors: Factors, slots: Positions | slice = slice(None)) -> np.ndarray:
         """M at each point, with x = Mᵀ·(z, 1) + e for standard normal z and sparse noise e."""
-        whitening = _whitening(factors.corner)
-        if not self.sparse_size:
-            return whitening @ self.basis
+        sheared = self.basis
+        if self.sparse_size:
+            sheared = np.tile(self.basis, (len(factors.corner), 1, 1))
+            sheared[:, :, : self.sparse_size] -= self._pulls(factors)
+        return _whitening(factors.corner) @ sheared[..., slots]
+
+    def _pulls(self, factors: Factors) -> np.ndarray:
         pulls = factors.border / factors.pivots[:, None, :]
         self.pattern.backward(factors.lower, pulls)
-        sheared = np.tile(self.basis, (len(pulls), 1, 1))
-        sheared[:, :, : self.sparse_size] -= pulls
-        return whitening @ sheared
+        return pulls
+
+    def values(self, factors: Factors, noise: np.ndarray) -> np.ndarray:
+        """x for each row of z, without the sparse noise."""
+        loadings = self.loadings(factors)
+        return loadings[:, -1] + (noise[:, None, :] @ loadings[:, :-1])[:, 0]
+
+    def moments(self, factors: Factors) -> tuple[np.ndarray, np.ndarray]:
+        """The means and variances of x at each point."""
+        loadings = self.loadings(factors)
+        variances = dense_variances(loadings)
+        own = self.pattern.inverse_diagonal(factors.pivots, factors.lower)
+        variances[:, : self.sparse_size] += own
+        return loadings[:, -1], variances
 
     def anchored(self, factors: Factors, coefficients: np.ndarray) -> "NormalEquations":
         """The same equations, in coordinates that are centred and white at one point.
@@ -156,9 +169,7 @@ class NormalEquations:
         The rows are read again, so that what cancelled in the Gram matrices is recovered.
         """
         whitening = _whitening(factors.corner)[0]
-        pulls = factors.border / factors.pivots[:, None, :]
-        self.pattern.backward(factors.lower, pulls)
-        shear = -whitening @ pulls[0]
+        shear = -whitening @ self._pulls(factors)[0]
         basis = whitening @ self.basis
         basis[:, : self.sparse_size] += shear
         steps = coefficients[0] - self.origin
@@ -177,6 +188,17 @@ class NormalEquations:
         result = NormalEquations(self.pattern, groups, basis, np.append(0.0, coefficients[0, 1:]))
         result.log_volume = self.log_volume - float(np.log(factors.roots[0, :-1]).sum())
         return result
+
+
+def dense_variances(loadings: np.ndarray) -> np.ndarray:
+    """The part of each variable's variance that comes from the dense noise."""
+    return np.einsum("pzv,pzv->pv", loadings[:, :-1], loadings[:, :-1])
+
+
+def outweigh_rounding(corners: np.ndarray, squares: np.ndarray) -> None:
+    """Add to the diagonals what keeps rounding errors from ever raising the density."""
+    diagonal = np.einsum("paa->pa", corners)
+    diagonal += (8 + diagonal.shape[1]) * EPSILON * squares + 1e-300
 
 
 def _whitening(corners: np.ndarray) -> np.ndarray:
