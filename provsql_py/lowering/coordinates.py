@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from provsql_py import tape
-from provsql_py.circuit import gates
+from provsql_py.circuit import gates, laws
 from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.identity import name_of
-from provsql_py.circuit.walking import is_random, walk
+from provsql_py.circuit.walking import outermost_leaves
 from provsql_py.errors import Declined
 from provsql_py.lowering import chains, transforms
-from provsql_py.lowering.domains import is_proper
 from provsql_py.lowering.joint import Joint, Prior, positions_of, reach, variables
 from provsql_py.lowering.recurrences import unroll
 from provsql_py.lowering.regrouping import (
@@ -128,7 +127,7 @@ class Coordinates:
         log_likelihood = sum(tracing.total(factor) for factor in factors)
         log_likelihood += sum(integral.trace(tracing) for integral in joint.integrals)
         density = log_prior + log_likelihood
-        proper = all(map(is_proper, self.leaves))
+        proper = all(map(laws.is_proper, self.leaves))
         for prior in joint.priors:
             if proper and prior.restricted:
                 mass = transforms.log_mass(prior, tracing)
@@ -173,8 +172,7 @@ class Coordinates:
 
     def sole_coordinate(self, gate: Gate) -> int:
         """The one coordinate on which a scalar gate depends. Declines if there is no such one."""
-        found = walk([gate], is_random, lambda each: () if each.op == "rv" else each.args)
-        found = [each for each in found if each.op == "rv"]
+        found = outermost_leaves([gate])
         positions = self.joint.model.index.find(found[0].identity) if len(found) == 1 else None
         for prior in self.joint.priors:
             if positions is not None and len(positions) == 1 and positions[0] in prior.positions:

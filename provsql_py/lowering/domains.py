@@ -17,11 +17,6 @@ _DRAWS, _FEWEST_DRAWS, _NUMBERS = 10_000, 50, 400_000
 _STAND_IN_WIDTH = 1000.0
 
 
-def is_proper(leaf: Gate) -> bool:
-    """Whether a leaf's law integrates to 1."""
-    return leaf.data.proper(*(g.number if g.op == "value" else np.nan for g in leaf.args))
-
-
 def _plainly_valid(leaf: Gate, known: dict[Gate, Range]) -> bool:
     """Whether the ranges of its parameters settle the matter."""
     for (_, domain, _), parameter in zip(leaf.data.parameters, leaf.args, strict=True):
@@ -42,7 +37,7 @@ def check_domains(model: Model) -> None:
         return
     conditions = [term.total() for term in model.terms if term.condition]
     roots = [gates.make("add", gates.NOUGHT, *conditions), *laws_by_gate]
-    improper = [leaf for leaf in leaves(roots) if not is_proper(leaf)]
+    improper = [leaf for leaf in leaves(roots) if not laws.is_proper(leaf)]
     simulation = Simulation(
         Substitution([(leaf, _stand_in(leaf)) for leaf in improper]).apply(roots)
     )

@@ -6,6 +6,7 @@ from math import exp, inf, nan
 import numpy as np
 
 from provsql_py.circuit.gates import Gate
+from provsql_py.circuit.laws import literals
 from provsql_py.circuit.operations import EVENT
 from provsql_py.circuit.walking import walk
 
@@ -31,7 +32,7 @@ def _range(gate: Gate, args: list[Range]) -> Range:
     if op == "rv":
         if gate.data.parameters[0].vector:
             return args[gate.data.name == "categorical"]
-        low, high = gate.data.support(*(g.number if g.op == "value" else nan for g in gate.args))
+        low, high = gate.data.support(*literals(gate.args))
         if type(low) is not float or type(high) is not float:
             low, high = np.min(low), np.max(high)
         return low if low == low else -inf, high if high == high else inf
@@ -39,9 +40,8 @@ def _range(gate: Gate, args: list[Range]) -> Range:
         return 0.0, 1.0
     if op in ("mixture", "vector", "element", "greatest", "least"):
         lows, highs = zip(*{"mixture": args[1:], "element": args[:1]}.get(op, args), strict=True)
-        return max(lows) if op == "greatest" else min(lows), min(highs) if op == "least" else max(
-            highs
-        )
+        low = max(lows) if op == "greatest" else min(lows)
+        return low, min(highs) if op == "least" else max(highs)
     if op in ("add", "sub", "neg"):
         signed = args if op == "add" else [*args[:-1], (-args[-1][1], -args[-1][0])]
         low, high = map(sum, zip(*signed, strict=True))

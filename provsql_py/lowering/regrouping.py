@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from provsql_py.circuit import gates
+from provsql_py.circuit import gates, laws
 from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.operations import NUMBER
 from provsql_py.circuit.walking import is_random, take, walk
@@ -152,8 +152,8 @@ def has_random_support(prior: Prior) -> bool:
     """Whether the range of a continuous variable depends on other variables."""
     if prior.family.discrete or not any(map(is_random, prior.parameters)):
         return False
-    literals = [gate.number if gate.op == "value" else np.nan for gate in prior.parameters]
-    return any(np.isnan(end).any() for end in prior.family.support(*literals))
+    ends = prior.family.support(*laws.literals(prior.parameters))
+    return any(np.isnan(end).any() for end in ends)
 
 
 def equal_rows(roots: Sequence[Gate], rows: int, most: float) -> tuple[Positions, Positions] | None:

@@ -5,6 +5,7 @@ from math import ceil
 
 import numpy as np
 
+from provsql_py.runtime import blocks
 from provsql_py.samplers import convergence, propriety
 from provsql_py.samplers.target import Goal, Sample, Target
 
@@ -13,6 +14,7 @@ LARGEST_RHAT = 1.01
 HOPELESS_RHAT = 1.5
 FEWEST_DRAWS = 100
 MOST_GROWTH = 4.0
+LONG = 100_000
 
 
 def extend_until(
@@ -37,7 +39,7 @@ def extend_until(
         points, length = draws.reshape(-1, target.dimension), draws.shape[1]
         propriety.check_chains(target, points)
         # While the slowest few variables fall short, there is no need to diagnose the rest.
-        for some in (draws[:, :, _slowest(draws)], draws):
+        for some in (draws[:, :, _slowest(draws)], draws) if length < LONG else (draws,):
             sizes, rhats = convergence.ess_and_rhat(some)
             ess = float(sizes.min())
             growth = max(goal.ess / ess, (rhats.max() - 1) / (LARGEST_RHAT - 1))
@@ -52,7 +54,10 @@ def extend_until(
     flaw, rhat = None, float(rhats.max())
     if rhat > LARGEST_RHAT:
         flaw = f"the chains disagree on {target.name(int(rhats.argmax()))} (R-hat = {rhat:.3f})"
-    frozen = np.ptp(points, axis=0) == 0
+    frozen = np.ones(target.dimension, bool)
+    for rows in blocks(*points.shape):
+        if frozen.any():
+            frozen &= (points[rows] == points[0]).all(axis=0)
     frozen[[*target.discrete, *(n for n, site in enumerate(target.sites) if site.discrete)]] = False
     if frozen.any():
         flaw = f"the chains never moved {target.name(int(frozen.argmax()))}"
@@ -61,6 +66,9 @@ def extend_until(
 
 def _slowest(draws: np.ndarray) -> np.ndarray:
     """The variables that move least from draw to draw, for their spread; in their own order."""
-    with np.errstate(invalid="ignore"):
-        jumps = np.diff(draws, axis=1).var(axis=(0, 1)) / draws.var(axis=(0, 1))
+    jumps = np.empty(draws.shape[2])
+    for own in blocks(len(jumps), draws[..., 0].size):
+        some = draws[..., own]
+        with np.errstate(invalid="ignore"):
+            jumps[own] = np.diff(some, axis=1).var(axis=(0, 1)) / some.var(axis=(0, 1))
     return np.sort(np.argsort(jumps)[:3])

@@ -10,11 +10,12 @@ import numpy as np
 from provsql_py import runtime
 
 BLOCK_ENTRIES = 40_000
+MOST_DRAWS = 400_000
 
 
 def mean_ess(draws: np.ndarray) -> np.ndarray:
     """The effective size for the mean, without ranks."""
-    return _by_blocks(draws, _ess)
+    return sum(_by_blocks(part, _ess) for part in _stretches(draws))  # type: ignore[return-value]
 
 
 def ess_and_rhat(draws: np.ndarray) -> np.ndarray:
@@ -24,7 +25,16 @@ def ess_and_rhat(draws: np.ndarray) -> np.ndarray:
         scores = _normal_scores(halves)
         return np.stack([np.minimum(_ess(scores), _tail_ess(halves)), _rank_rhat(halves, scores)])
 
-    return _by_blocks(draws, both)
+    found = np.array([_by_blocks(part, both) for part in _stretches(draws)])
+    rhats = found[:, 1].max(axis=0)
+    if len(found) > 1:
+        rhats = np.maximum(rhats, _by_blocks(draws[:, :: len(found)], both)[1])
+    return np.array([found[:, 0].sum(axis=0), rhats])
+
+
+def _stretches(draws: np.ndarray) -> list[np.ndarray]:
+    """Very long chains are judged a stretch at a time, and thinned for a drift between those."""
+    return np.array_split(draws, -(-draws[..., 0].size // MOST_DRAWS), axis=1)
 
 
 def _by_blocks(draws: np.ndarray, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Pareto-smoothed importance sampling from a heavy-tailed proposal fitted to the posterior."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from math import ceil
 
 import numpy as np
@@ -102,14 +102,15 @@ def draw_until(
             progress(f"{count:,} of {min(wanted, most):,} draws")
             pieces.append(source(min(min(wanted, most) - count, batch)))
             count += len(pieces[-1][0])
-        points, log_weights = (np.concatenate(part) for part in zip(*pieces, strict=True))
+        points, log_weights = map(weights.joined, zip(*pieces, strict=True))
     if ess == 0:
         raise Declined(f"none of {count:,} proposed draws satisfies the evidence")
-    kept = log_weights > -np.inf
+    if len(kept := np.flatnonzero(log_weights > -np.inf)) < count:
+        points, smoothed = weights.picked(points, kept), smoothed[kept]
     result = Sample(
         "importance",
-        target.rounded(points[kept]),
-        smoothed[kept],
+        target.rounded(points),
+        smoothed,
         ess,
         pareto_k=shape if np.isfinite(shape) else None,
         log_evidence=weights.log_mean_exp(log_weights),
@@ -122,11 +123,15 @@ def draw_until(
 
 def _least_size(points: np.ndarray, log_weights: np.ndarray) -> float:
     """The least of Kish's size and, for each coordinate, variance / Σ w²·(x − mean)²."""
-    kish = weights.effective_size(log_weights)
-    if kish == 0:
+    if log_weights.max() == -np.inf:
         return 0.0
     shares = weights.normalise(log_weights)
-    points, shares = points[shares > 0], shares[shares > 0]
-    squares = (points - shares @ points) ** 2
-    errors = shares**2 @ squares
-    return float(np.min((shares @ squares)[errors > 0] / errors[errors > 0], initial=kish))
+
+    def living() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for rows in runtime.blocks(*points.shape):
+            own, some = shares[rows], points[rows]
+            yield (own, some) if own.all() else (own[own > 0], some[own > 0])
+
+    mean = sum(own @ some for own, some in living())
+    variances, errors = sum(np.array([own, own**2]) @ (some - mean) ** 2 for own, some in living())
+    return float(np.min(variances[errors > 0] / errors[errors > 0], initial=1 / (shares @ shares)))

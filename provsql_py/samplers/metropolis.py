@@ -5,7 +5,7 @@ from math import ceil
 import numpy as np
 
 from provsql_py import runtime
-from provsql_py.samplers import mixture
+from provsql_py.samplers import mixture, weights
 from provsql_py.samplers.chains import CHAINS, extend_until
 from provsql_py.samplers.modes import all_peaks
 from provsql_py.samplers.moves import Particles, Sweep
@@ -48,7 +48,8 @@ def walk(
             progress(f"sweep {len(history):,}")
             sweep(walkers, generator)
             history.append(target.rounded(walkers.points).copy())
-        return np.stack(history[-kept:], axis=1).reshape(CHAINS, -1, target.dimension)
+        sweeps = [points[:, None] for points in history[-kept:]]
+        return weights.joined(sweeps, axis=1).reshape(CHAINS, -1, target.dimension)
 
     # Unless each walker mixes by itself, a drift that they share would go unseen.
     thorough = goal._replace(ess=max(goal.ess, 10.0 * len(walkers.points)))
@@ -71,7 +72,7 @@ def explore(target: Target, generator: np.random.Generator) -> Population:
     population = Population(target, generator, particles, progress, peaks=peaks)
     for _ in range(MOST_CULLS):
         # A particle far below the best is lost in a tail or a minor peak: restart it at another.
-        heights = population.features()[:, -1]
+        heights = particles.log_reference + particles.log_ratio
         lost = heights < np.quantile(heights, 0.8) - 20 - 3 * dimension
         others = generator.choice(np.flatnonzero(~lost), count)
         particles.keep(np.where(lost, others, np.arange(count)))

@@ -5,8 +5,9 @@ from typing import Protocol
 
 import numpy as np
 
+from provsql_py.runtime import blocks
 from provsql_py.samplers.mixture import Mixture, choose
-from provsql_py.samplers.weights import log_sum_exp
+from provsql_py.samplers.weights import joined, log_sum_exp, picked
 
 #: The logs of a reference density and of the target's ratio to it, at each point.
 Path = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -19,13 +20,15 @@ class Particles:
 
     def __init__(self, path: Path, points: np.ndarray, heat: float) -> None:
         self.path = path
-        self.points = points.copy()
+        self.points = joined([points])
         self.heat = heat
-        self.log_reference, self.log_ratio = path(points)
+        parts = [path(points[rows]) for rows in blocks(*points.shape)]
+        self.log_reference, self.log_ratio = map(joined, zip(*parts, strict=True))
 
     def keep(self, rows: np.ndarray) -> None:
-        self.points = self.points[rows]
-        self.log_reference, self.log_ratio = self.log_reference[rows], self.log_ratio[rows]
+        self.points = picked(self.points, rows)
+        self.log_reference = picked(self.log_reference, rows)
+        self.log_ratio = picked(self.log_ratio, rows)
 
     def consider(
         self,

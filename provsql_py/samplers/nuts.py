@@ -8,7 +8,7 @@ import numpy as np
 
 from provsql_py import tape
 from provsql_py.errors import Declined
-from provsql_py.samplers import metric, propriety
+from provsql_py.samplers import metric, propriety, weights
 from provsql_py.samplers.chains import CHAINS, extend_until
 from provsql_py.samplers.modes import MOST_DIMENSIONS, all_peaks
 from provsql_py.samplers.starts import dispersed
@@ -209,7 +209,7 @@ class Run:
                         more.shape
                     )
                 pieces.append(more)
-            pieces[:] = [np.concatenate(pieces, axis=1)]
+            pieces[:] = [weights.joined(pieces, axis=1)]
             return pieces[0]
 
         result, flaw = extend_until(goal, target, "nuts", extend, patience=PATIENCE)

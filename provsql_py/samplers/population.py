@@ -18,6 +18,7 @@ LEVELS = np.array([0.01, 0.1, 0.5, 0.9, 0.99])
 DRIFT = 3.5
 PEAKS_SHARE = 0.1
 BLOCK_ENTRIES = 200_000
+FEWEST_WATCHED, WATCHED_ENTRIES = 4000, 1_000_000
 
 
 class Population:
@@ -36,6 +37,7 @@ class Population:
         self.moves = FittedMoves(target.dimension)
         self._target, self._generator, self._report = target, generator, report
         self._sweep, self._peaks = sweep, peaks
+        self._watched = max(FEWEST_WATCHED, WATCHED_ENTRIES // (1 + target.dimension))
 
     def shape(self, rows: slice = slice(None)) -> Mixture:
         points = self.particles.points[rows]
@@ -61,15 +63,17 @@ class Population:
                     rows = slice(start, min(start + block, half.stop))
                     self.moves.sweep(particles, self._generator, shape, rows)
             memory = float(np.einsum("ij,ij->j", before, _standardised(self.features())).max())
-            if memory < FORGOTTEN + 2 / count**0.5:
+            if memory < FORGOTTEN + 2 / len(before) ** 0.5:
                 break
         propriety.check_chains(self._target, particles.points)
         return memory
 
     def features(self) -> np.ndarray:
-        """The coordinates and the log density."""
+        """The coordinates and the log density, of as many particles as are worth watching."""
         particles = self.particles
-        return np.column_stack([particles.points, particles.log_reference + particles.log_ratio])
+        some = slice(None, None, -(-len(particles.points) // self._watched))
+        heights = particles.log_reference[some] + particles.log_ratio[some]
+        return np.column_stack([particles.points[some], heights])
 
     def settle(self) -> bool:
         """Mix until the later half of the rounds shows no drift; False if that never happens.
@@ -77,7 +81,6 @@ class Population:
         Particles can forget their places within a part of the posterior long before they fill it,
         as along a curved ridge. Only their slow spreading shows that.
         """
-        count = len(self.particles.points)
         history, memories = [quantiles(self.features())], []
         for number in range(1, MOST_ROUNDS + 1):
             memories.append(max(self.mix(), 0.0))
@@ -86,7 +89,7 @@ class Population:
             forgotten = np.prod(memories[number // 2 :]) < FORGOTTEN
             if number >= FEWEST_ROUNDS and forgotten:
                 earlier = history[number // 3], history[number // 2]
-                if not any(drifted(each, features, count) for each in earlier):
+                if not any(drifted(each, features, len(features)) for each in earlier):
                     return True
         return False
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from provsql_py.errors import InferenceFailed
+from provsql_py.runtime import blocks
 from provsql_py.samplers.climbing import LONGEST_RIDGE, WIDEST
 from provsql_py.samplers.target import Target
 from provsql_py.samplers.weights import log_sum_exp
@@ -110,6 +111,7 @@ def _check_widening(target: Target, point: np.ndarray, deviations: np.ndarray) -
 
 def check_chains(target: Target, points: np.ndarray) -> None:
     """Raise if draws (count, dimension) under an improper prior have run away."""
-    sizes = np.abs(points).max(axis=0)
-    if target.draw_prior is None and not target.sites and not sizes.max() < WIDEST:
-        raise improper(target, np.nan_to_num(sizes), "the sampler runs away")
+    if target.draw_prior is None and not target.sites:
+        for rows in blocks(*points.shape):
+            if not (sizes := np.abs(points[rows])).max() < WIDEST:
+                raise improper(target, np.nan_to_num(sizes.max(axis=0)), "the sampler runs away")

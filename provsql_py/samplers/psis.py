@@ -4,6 +4,8 @@ from math import ceil, inf, log10, sqrt
 
 import numpy as np
 
+from provsql_py.runtime import blocks
+
 FEWEST_TAIL_DRAWS = 5
 # Largest weights that agree to this relative precision are tied: the tail is bounded.
 FLAT_TAIL = 1e-9
@@ -52,8 +54,8 @@ def smooth(log_weights: np.ndarray, efficiency: float = 1.0) -> tuple[np.ndarray
     size, largest = tail_size(count, efficiency), log_weights.max()
     if size < FEWEST_TAIL_DRAWS or largest == -inf:
         return log_weights, inf
-    top = np.argpartition(log_weights, count - size - 1)[count - size - 1 :]
-    top = top[np.argsort(log_weights[top])]
+    top = np.concatenate([rows.start + _top(log_weights[rows], size + 1) for rows in blocks(count)])
+    top = top[np.argsort(log_weights[top])[-size - 1 :]]
     ratios = np.exp(log_weights[top] - largest)
     if ratios[-FEWEST_TAIL_DRAWS] > 1.0 - FLAT_TAIL:
         return log_weights, -inf
@@ -65,6 +67,11 @@ def smooth(log_weights: np.ndarray, efficiency: float = 1.0) -> tuple[np.ndarray
     smoothed = log_weights.copy()
     smoothed[tail] = np.minimum(np.log(cutoff + quantiles), 0.0) + largest
     return smoothed, float(shape)
+
+
+def _top(values: np.ndarray, count: int) -> np.ndarray:
+    start = max(0, len(values) - count)
+    return np.argpartition(values, start)[start:]
 
 
 def pareto_k(log_weights: np.ndarray) -> float:

@@ -7,7 +7,7 @@ they forget where they were. Errors come from the families that descend from eac
 part of the posterior, and it starts again from a mixture fitted to where they settled.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from math import ceil
 from typing import NamedTuple
 
@@ -46,6 +46,12 @@ class Reference(NamedTuple):
     path: Path
     draw: Callable[[np.random.Generator, int], np.ndarray]
 
+    def particles(self, generator: np.random.Generator, count: int) -> Particles:
+        pieces = [
+            self.draw(generator, rows.stop - rows.start) for rows in runtime.blocks(count, 50)
+        ]
+        return Particles(self.path, weights.joined(pieces), 0.0)
+
 
 def sample(
     target: Target, generator: np.random.Generator, goal: Goal, start: Start | None = None
@@ -60,7 +66,7 @@ def sample(
     if not (target.groups and target.differentiable):
         return temper(target, generator, goal, reference, peaks=peaks)
     # Fitted moves seldom enter a funnel's neck, so a first run serves only to straighten it.
-    particles = Particles(reference.path, reference.draw(generator, PILOT_PARTICLES), 0.0)
+    particles = reference.particles(generator, PILOT_PARTICLES)
     pilot = _Run(target, generator, particles, peaks=peaks)
     pilot.heat()
     pilot.population.mix()
@@ -87,7 +93,7 @@ def temper(
     count = min(max(goal.draws, ceil(2 * goal.ess), FEWEST_PARTICLES), target.most_draws)
     runs = 0
     while True:
-        particles = Particles(reference.path, reference.draw(generator, count), 0.0)
+        particles = reference.particles(generator, count)
         run = _Run(target, generator, particles, sweep=sweep, peaks=peaks)
         try:
             result = run.finish(goal)
@@ -105,7 +111,7 @@ def temper(
     if sweep is None and (result.log_evidence_se or 0.0) > GOOD_EVIDENCE_ERROR:
         # Errors add up over a long path, also those of moves that lag behind it: take a short one.
         reference = _from_mixture(target, run.population.shape())
-        particles = Particles(reference.path, reference.draw(generator, count), 0.0)
+        particles = reference.particles(generator, count)
         log_evidence, error, _ = _Run(target, generator, particles).heat()
         result = result._replace(log_evidence=log_evidence, log_evidence_se=error)
     return result
@@ -188,10 +194,13 @@ class _Run:
 
     def finish(self, goal: Goal) -> Sample:
         log_evidence, error, families = self.heat()
-        features = self.population.features()
-        tempered = population.quantiles(features), self._effective_size(features)
+        particles, features = self.population.particles, self.population.features()
+        size = self._effective_size(
+            [*particles.points.T, particles.log_reference + particles.log_ratio]
+        )
+        tempered = population.quantiles(features), min(size, len(features))
         self.settled = self.population.settle()
-        points = self._target.rounded(self.population.particles.points)
+        points = self._target.rounded(particles.points)
         flaw = None
         if not self.settled:
             flaw = "the particles do not settle"
@@ -203,7 +212,7 @@ class _Run:
             "smc",
             points,
             None,
-            self._effective_size(points),
+            self._effective_size(points.T),
             log_evidence=log_evidence,
             log_evidence_se=error,
             evidence_status="estimate",
@@ -234,13 +243,16 @@ class _Run:
             self.population.mix()
         raise Declined(f"tempering did not reach the posterior in {MOST_STAGES} stages")
 
-    def _effective_size(self, points: np.ndarray) -> float:
+    def _effective_size(self, columns: Iterable[np.ndarray]) -> float:
         """For each column, n·Σ deviation² / Σ (a family's summed deviation)²; the least."""
-        deviations = points - points.mean(axis=0)
-        firsts = np.flatnonzero(np.diff(self._families, prepend=-1))
-        between = (np.add.reduceat(deviations, firsts) ** 2).sum(axis=0)
-        ratios = (deviations**2).sum(axis=0)[between > 0] / between[between > 0]
-        return self._count * float(np.min(ratios, initial=1.0))
+        firsts, least = np.flatnonzero(np.diff(self._families, prepend=-1)), 1.0
+        for column in runtime.polling(columns):
+            deviations = column - column.mean()
+            runtime.poll()
+            sums = np.add.reduceat(deviations, firsts)
+            if sums.any():
+                least = min(least, deviations @ deviations / (sums @ sums))
+        return self._count * float(least)
 
 
 def _next_rise(log_weights: np.ndarray, log_ratio: np.ndarray, remaining: float) -> float:

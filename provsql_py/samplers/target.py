@@ -9,6 +9,8 @@ import numpy as np
 
 from provsql_py import tape
 from provsql_py.errors import Declined
+from provsql_py.runtime import blocks
+from provsql_py.samplers.weights import joined
 from provsql_py.tape import Batched, Tracer, Value
 
 # The most numbers that a sample may hold.
@@ -128,8 +130,9 @@ class Target:
     def rounded(self, points: np.ndarray) -> np.ndarray:
         """The points with whole numbers for their discrete coordinates."""
         if len(self.discrete):
-            points = points.copy()
-            points[:, self.discrete] = np.rint(points[:, self.discrete])
+            points = joined([points])
+            for rows in blocks(*points.shape):
+                points[rows, self.discrete] = np.rint(points[rows, self.discrete])
         return points
 
     def smeared(self, generator: np.random.Generator, points: np.ndarray) -> np.ndarray:

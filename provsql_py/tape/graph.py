@@ -82,7 +82,7 @@ class Graph:
         if found is None:
             number = len(self._nodes)
             found = self._nodes[key] = Node(number, operation, arguments, size, data)
-            if number % 64 == 63:
+            if number % 64 == 63 or size > 10_000:
                 runtime.poll()
         return found
 

@@ -4,12 +4,13 @@ Linear arithmetic only edits that form. It becomes nodes when something non-line
 is how a linear predictor turns into one matrix product, and a sum into sufficient statistics.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from math import inf
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from provsql_py.runtime import polling
 from provsql_py.tape.graph import UNKNOWN, Bounds, Graph, Node
 
 Constant: TypeAlias = float | np.ndarray
@@ -18,6 +19,7 @@ Value: TypeAlias = "Tracer | float | np.ndarray"
 # Longer forms are turned into nodes, so that a chain of n additions costs O(n).
 MOST_SCALAR_TERMS = 32
 MOST_VECTOR_TERMS = 1024
+LONG_COLUMN = 10_000
 
 # What numpy's and scipy's functions do to tracers, by name. The sibling modules fill it.
 RULES: dict[str, Callable[..., Any]] = {}
@@ -204,6 +206,10 @@ def sealed(tracer: Tracer) -> Tracer:
     return tracer.of(node, tracer.size)
 
 
+def _terms(tracer: Tracer) -> Iterable[tuple[Node, Constant]]:
+    return polling(tracer.terms.items()) if tracer.size > LONG_COLUMN else tracer.terms.items()
+
+
 def scale(tracer: Tracer, factor: Any) -> Any:
     """A tracer times a constant."""
     size = size_of(tracer, factor)
@@ -216,7 +222,7 @@ def scale(tracer: Tracer, factor: Any) -> Any:
     several = len(tracer.terms) > 1 or not is_zero(tracer.offset)
     if several and not (abs(factor) < inf if type(factor) is float else np.isfinite(factor).all()):
         tracer = sealed(tracer)  # ∞ × (a − b) is not ∞ × a − ∞ × b
-    terms = {node: coefficient * factor for node, coefficient in tracer.terms.items()}
+    terms = {node: coefficient * factor for node, coefficient in _terms(tracer)}
     offset = 0.0 if is_zero(tracer.offset) else tracer.offset * factor
     return Tracer(tracer.graph, terms, offset, size)
 
@@ -229,7 +235,7 @@ def add(left: Any, right: Any) -> Any:
     if type(right) is not Tracer:
         return Tracer(left.graph, left.terms, _sum(left.offset, constant(right)), size)
     terms = left.terms.copy()
-    for node, coefficient in right.terms.items():
+    for node, coefficient in _terms(right):
         terms[node] = merged = _sum(terms.get(node, 0.0), coefficient)
         if is_zero(merged):
             del terms[node]
@@ -260,7 +266,7 @@ def _lower(tracer: Tracer) -> Node:
             scalars.append((graph.constant(1.0), offset))
             offset = 0.0
         columns = np.empty((len(scalars), rows))
-        for column, (_, coefficient) in zip(columns, scalars, strict=True):
+        for column, (_, coefficient) in polling(zip(columns, scalars, strict=True)):
             column[:] = coefficient
         vector = join(graph, [node for node, _ in scalars])
         result = graph.node("matvec", (vector,), rows, columns.T)

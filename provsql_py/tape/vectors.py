@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from provsql_py.runtime import blocks
 from provsql_py.tape.functions import (
     REWRITE_DEPTH,
     bounds_of,
@@ -220,12 +221,11 @@ def _fewer_squares(node: Node, weights: Constant) -> Any:
     if all(term.size == 1 for term in residual.terms):
         if node.size <= 2 * len(residual.terms) + 8:
             return None
-        design = np.empty((len(residual.terms) + 1, node.size))
-        for column, entries in zip(
-            design, [*residual.terms.values(), residual.offset], strict=True
-        ):
-            column[:] = entries
-        triangle: Any = np.linalg.qr((design * np.sqrt(weights)).T, mode="r")
+        columns = np.broadcast_arrays(np.sqrt(weights), *residual.terms.values(), residual.offset)
+        triangle: Any = np.empty((0, len(columns) - 1))
+        for rows in blocks(node.size, min(len(columns), 64)):
+            roots, *design = (np.broadcast_to(column, node.size)[rows] for column in columns)
+            triangle = np.linalg.qr(np.vstack([triangle, (design * roots).T]), mode="r")
         terms = {term: constant(triangle[:, place]) for place, term in enumerate(residual.terms)}
         shorter = Tracer(residual.graph, terms, constant(triangle[:, -1]), len(triangle))
         return sign * square(shorter)
