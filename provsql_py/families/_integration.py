@@ -1,4 +1,8 @@
-"""Integrals and sums over one member of a family, for what has no closed form."""
+"""Integrals and sums over one member of a family, for what has no closed form.
+
+These keep a family's moments to 13 digits. Expressions, which need batches, nesting and weights
+that underflow, are integrated in `readouts.laws.integration`.
+"""
 
 import math
 from collections.abc import Callable

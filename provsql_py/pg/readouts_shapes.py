@@ -18,6 +18,7 @@ from provsql_py.readouts import answers
 Interval = tuple[float, float] | None
 DEFAULT_MASS = 0.95
 MAX_POINTS = 100_000
+_FEW_DRAWS = 10_000
 
 
 def support(x: str | None, evidence: str | None) -> Interval:
@@ -77,6 +78,8 @@ def sample(x: str | None, count: int | None, evidence: str | None) -> Iterable[f
 
     def draw(question: Question) -> Array:
         rng = settings.stream(question.settings)
+        if count <= _FEW_DRAWS and (parameters := answers.literal_law(question)):
+            return question.gates[0].data.sample(rng, count, *parameters)
         if question.condition is gates.ONE and not question.gates[0].flags & gates.PLATE:
             return question.simulate("", count=count, rng=rng).values[0][:, 0]
         from provsql_py.readouts import closed_forms

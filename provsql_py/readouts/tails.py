@@ -14,7 +14,7 @@ from provsql_py.inference.questions import Question
 from provsql_py.readouts import sampled, supports
 from provsql_py.readouts.tallies import blockwise
 
-_MOST_UNSEEN = 0.1  # of the moment
+_MOST_UNSEEN = 0.25  # of the moment: about the sampling error of one with so long a tail
 
 
 def is_vouched_for(question: Question, gate: Gate, order: int) -> bool:

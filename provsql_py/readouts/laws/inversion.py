@@ -1,4 +1,7 @@
-"""Quantiles of a law that has only tails."""
+"""Quantiles of a law that has only tails, each of which may cost a quadrature.
+
+A family has a cheap density too, and takes Newton's method to the last digit (`families._inversion`).
+"""
 
 from typing import TYPE_CHECKING
 
