@@ -54,6 +54,7 @@ class Bridge:
         log_weights = np.zeros(len(points)) if log_weights is None else log_weights
         first, second = np.array_split(np.arange(len(points)).reshape(max(chains, 1), -1), 2, 1)
         self._chains, first, second = len(second), first.ravel(), second.ravel()
+        runtime.poll()
         self._proposal = fitted(proposal, target, generator, points[first], log_weights[first])
         self._log_weights = log_weights[second] - log_sum_exp(log_weights[second])
         batches = np.array_split(second, -(-len(second) // self._proposal.batch))
@@ -102,14 +103,16 @@ def iterate(
     shares = np.exp(log_shares)
     centre = float(np.median(posterior))
     posterior, proposed = posterior - centre, proposed - centre
-    ranks = posterior.argsort().argsort() / len(posterior)
+    ranks = np.empty(len(posterior))
+    runtime.poll()
+    ranks[posterior.argsort()] = np.arange(len(posterior)) / len(posterior)
+    runtime.poll()
     size = effective_size(log_shares) / _inflation(shares * (ranks - shares @ ranks), chains)
     own, other = np.log(np.array([size, len(proposed)]) / (size + len(proposed)))
     estimate, step, iterations = 0.0, inf, 0
     while iterations < max_iterations and abs(step) >= tolerance:
-        runtime.poll()
-        above = proposed - np.logaddexp(own + proposed, other + estimate)
-        below = log_shares - np.logaddexp(own + posterior, other + estimate)
+        above = proposed - _log_add_exp(own + proposed, other + estimate)
+        below = log_shares - _log_add_exp(own + posterior, other + estimate)
         step = log_mean_exp(above) - float(log_sum_exp(below)) - estimate
         estimate, iterations = estimate + step, iterations + 1
     deviations = normalise(below) - shares
@@ -124,6 +127,13 @@ def iterate(
         float(np.sqrt(posterior_variance + proposal_variance)),
         float(np.sqrt(posterior_variance)),
     )
+
+
+def _log_add_exp(logs: np.ndarray, log: float) -> np.ndarray:
+    """In place."""
+    for some in runtime.blocks(len(logs), 4):
+        np.logaddexp(logs[some], log, out=logs[some])
+    return logs
 
 
 def _inflation(series: np.ndarray, chains: int) -> float:

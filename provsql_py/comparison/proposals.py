@@ -27,6 +27,7 @@ def fitted(
     """The proposal of this name, shaped like some weighted draws."""
     if not (ranges := np.ptp(points[log_weights > log_weights.max() - 100], axis=0)).all():
         raise Declined(f"every draw of {target.name(ranges.argmin())} is the same")
+    runtime.poll()
     if name == "mixture":
         mixture.require_few_dimensions(target.dimension)
         return StudentMixture(target, mixture.fit(generator, points, log_weights))
@@ -56,6 +57,7 @@ class Gaussian:
         self._target, self._warped = target, name == "warp3"
         shares, dimension = normalise(log_weights), target.dimension
         self._mean = points[0] + shares @ (points - points[0])
+        runtime.poll()
         self._scales = np.sqrt(shares @ (points - self._mean) ** 2)
         self._log_volume = np.log(self._scales).sum() + dimension / 2 * log(2 * pi)
         self.batch = max(1, _BATCH_NUMBERS // dimension)
@@ -63,6 +65,7 @@ class Gaussian:
         if name == "diagonal" or not 1 < dimension <= MOST_CORRELATED:
             return
         self.batch = min(self.batch, _BATCH_PRODUCTS // dimension**2)
+        runtime.poll()
         rows = (points - self._mean) / self._scales * np.sqrt(shares)[:, None]
         correlations = np.zeros((dimension, dimension))
         for start in range(0, len(rows), self.batch):

@@ -46,11 +46,15 @@ def fit(written: Gate, request: Request, *, afresh: bool = False) -> Gate:
 
 def _is_worth_storing(part: Part) -> bool:
     """A closed form takes no longer to work out than to read."""
+    if isinstance(part.resume, resuming.Restorer):
+        return True
     report = part.solution.report
     return not report.exact or report.method == "quadrature"
 
 
 def _record(part: Part) -> format.Record:
+    if isinstance(part.resume, resuming.Restorer):
+        return part.resume.record
     from provsql_py.comparison.refining import refined
     from provsql_py.fits import lattices, records
 

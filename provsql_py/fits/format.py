@@ -188,4 +188,4 @@ def _require(condition: bool, why: str) -> None:
 
 
 def _bytes(arrays: Sequence[np.ndarray]) -> bytes:
-    return b"".join(array.astype("<f8", copy=False).tobytes() for array in polling(arrays))
+    return b"".join(np.ascontiguousarray(array, "<f8").data for array in polling(arrays))

@@ -11,6 +11,7 @@ from provsql_py.lowering.lowered import Recovered
 from provsql_py.model.parts import Model
 from provsql_py.model.variables import width
 from provsql_py.reduction.reduced import Level, reduce_model
+from provsql_py.runtime import blocks
 
 
 class Kept(Recovered):
@@ -29,8 +30,11 @@ def remaining(model: Model, level: Level) -> list[Gate]:
 
 def record_of(solution: Solution, report: Report) -> Record:
     draws = solution.points()
-    values = np.vstack([draws.values[leaf].T for leaf in solution.drawn])
-    return Record(report, labels(solution.drawn), values, draws.log_weights, draws.chains)
+    variables = labels(solution.drawn)
+    values = np.empty((len(variables), draws.size))
+    for some in blocks(draws.size, len(variables)):
+        values[:, some] = np.hstack([draws.values[leaf][some] for leaf in solution.drawn]).T
+    return Record(report, variables, values, draws.log_weights, draws.chains)
 
 
 def restore(model: Model, record: Record) -> Kept:

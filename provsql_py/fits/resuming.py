@@ -1,6 +1,7 @@
 """The posterior of an evidence that holds fits: what they cover is not inferred again."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 from provsql_py.circuit import gates
@@ -47,25 +48,36 @@ def _opened(fit: Gate, request: Request) -> Posterior:
     request = Request(settings._replace(inference_method=stored.method))
     posterior = Posterior(fit, request, stand_ins.terms_of(stand_ins.stored_in([fit])))
     posterior.request = Request(settings)
+    recorded = {}
     for record in polling(stored.records):
         part, counts = posterior.part_with(record.variables[0]), record.report[2:4]
         if part is None or counts != (part.model.index.size, part.model.observations):
             raise format.malformed("it belongs to another evidence")
-        part.keep(partial(_restored, part, record))
+        recorded[part] = record
     for part in posterior.parts:
-        method = stored.method if part.resume else "exact"
+        method = stored.method if part in recorded else "exact"
         part.request = part.request._replace(settings=settings._replace(inference_method=method))
+        if part in recorded:
+            part.keep(Restorer(part.model, part.request, recorded[part]), recorded[part].report)
     return posterior
 
 
-def _restored(part: Part, record: format.Record) -> Solution:
-    if record.frame:
-        from provsql_py.fits import lattices
+@dataclass(frozen=True)
+class Restorer:
+    """The `resume` of a part whose very model a fit has solved."""
 
-        return lattices.restore(part.model, record, part.request)
-    from provsql_py.fits import records
+    model: Model
+    request: Request
+    record: format.Record
 
-    return records.restore(part.model, record)
+    def __call__(self) -> Solution:
+        if self.record.frame:
+            from provsql_py.fits import lattices
+
+            return lattices.restore(self.model, self.record, self.request)
+        from provsql_py.fits import records
+
+        return records.restore(self.model, self.record)
 
 
 def inherit(
@@ -84,10 +96,15 @@ def inherit(
             continue
         additions = _Additions(posterior, old, terms, least_ess)
         for earlier in polling(old.parts):
-            if earlier.resume:
-                part = posterior.part_with(label(earlier.model.latents[0], 0))
-                if part and not part.solved and not part.resume:
-                    part.resume = partial(additions.solve, earlier, part)
+            if not isinstance(restorer := earlier.resume, Restorer):
+                continue
+            part = posterior.part_with(label(earlier.model.latents[0], 0))
+            if not part or part.solved or part.resume:
+                continue
+            if part.model.observations == earlier.model.observations:
+                part.keep(restorer, restorer.record.report)
+            else:
+                part.resume = partial(additions.solve, earlier, part)
 
 
 def terms_by_part(posterior: Posterior, terms: list[Term]) -> dict[Part | None, list[Term]]:
@@ -121,8 +138,6 @@ class _Additions:
         from provsql_py.fits import lattices, records, updating
 
         added = part.model.observations - earlier.model.observations
-        if not added:
-            return earlier.solution
         new = Model(self._by_part.get(part, []))
         if new.observations != added:
             raise Declined("the new rows join parts of it that were independent")

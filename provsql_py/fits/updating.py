@@ -28,6 +28,7 @@ FEWEST_TO_MOVE = 200
 MOST_MOVED_DIMENSIONS = 30
 # One draw of a new variable from its prior would often miss what its rows say.
 _TRIES = 8
+_THINNING = 2
 _UPDATE = 5  # the purpose of its generator
 
 
@@ -128,8 +129,10 @@ def _moved(start: Kept, whole: Model, request: Request, generator: np.random.Gen
         raise Declined("a draw rounds to an end of its variable's range")
     target = replace(lowered.target, log_prior=lowered.target.density, log_likelihood=0.0)
     assert draws.log_weights is not None and earlier.ess is not None
-    # SMC takes its first particles to be independent, so chains are thinned.
-    step = round(effective_size(draws.log_weights) / earlier.ess) or 1
+    # SMC takes its first particles to be independent, so chains are thinned: by more than their
+    # means need, since their log densities and their tails forget more slowly.
+    spacing = effective_size(draws.log_weights) / earlier.ess
+    step = math.ceil(_THINNING * spacing) if draws.chains else round(spacing) or 1
     begun = smc.Start(points[::step], draws.log_weights[::step])
     goal = sampling.goal_of(request)
     sample = smc.sample(target, generator, goal._replace(ess=max(goal.ess, 2 * earlier.ess)), begun)

@@ -46,9 +46,9 @@ class Part:
             self.solved = routes.solve(self.model, self.request, reasons + tried, len(tried))
         return self.solved
 
-    def keep(self, restore: Callable[[], Solution]) -> None:
+    def keep(self, restore: Callable[[], Solution], report: Report) -> None:
         """Take the solution from a fit of this very model."""
-        self.resume, self._possible = restore, True
+        self.resume, self._possible, self.measured = restore, True, report
 
     @property
     def kept(self) -> bool:

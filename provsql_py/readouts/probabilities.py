@@ -41,7 +41,10 @@ def chances(question: Question, event: Gate, *, rough: bool = True) -> tuple[flo
 
 def _chances(question: Question, event: Gate, rough: bool) -> Tails:
     try:
-        return views.exactly(question, _rule, [event])
+        tails = views.exactly(question, _rule, [event])
+        if rough or not question.sampled or np.min(tails[0]) > -math.inf:
+            return tails
+        reason = "the event holds at no node, but may hold beyond them"
     except Declined as declined:
         reason = declined.reason
     with suppress(Declined):
