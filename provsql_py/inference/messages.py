@@ -16,6 +16,7 @@ from provsql_py.model.variables import Positions
 from provsql_py.runtime import poll
 
 _BLOCK_ROWS = 2**16
+_ALGEBRAIC = ("add", "sub", "neg", "mul", "div", "sqrt", "pow")
 
 
 class Slot(NamedTuple):
@@ -44,6 +45,8 @@ def random_slot(term: Term) -> Slot:
         raise Declined(f"an observed {log.data.name} has {len(random)} random parameters")
     gate, path = parameters[random[0]], []
     while gate.op != "rv":
+        if gate.op not in _ALGEBRAIC:
+            raise Declined(f"{gate.op} in a parameter has no conjugate rule")
         inner = [arg for arg in gate.args if arg.op != "value"]
         if len(inner) != 1:
             raise Declined(f"a parameter of {log.data.name} combines several variables")

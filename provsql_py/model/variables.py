@@ -210,13 +210,26 @@ def sharing_pairs(leaves: Sequence[Gate]) -> list[tuple[Gate, Gate]]:
             suspects.update((holder, number))
         if pattern != open_pattern or high > reach:
             open_pattern, reach, holder = pattern, high, number
-    index = Index([leaves[number] for number in sorted(suspects)])
+    overlapping = [leaves[number] for number in sorted(suspects)]
+    if _are_disjoint(overlapping):
+        return []
+    index = Index(overlapping)
     return [
         (index.leaves[owner], leaf)
         for leaf in polling(index.leaves)
         for owner in index.holders(leaf)
         if index.leaves[owner] is not leaf
     ]
+
+
+def _are_disjoint(leaves: Sequence[Gate]) -> bool:
+    """So are the leaves of rows of several shapes, whose numbers interleave."""
+    if not leaves:
+        return True
+    keys = Keys()
+    once = (leaf.identity.firsts()[1] if has_repeats(leaf) else leaf.identity for leaf in leaves)
+    ranked = np.sort(np.concatenate(list(map(keys.of, polling(once)))))
+    return not np.count_nonzero(ranked[1:] == ranked[:-1])
 
 
 def has_repeats(leaf: Gate) -> bool:

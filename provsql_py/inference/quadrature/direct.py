@@ -115,6 +115,16 @@ def _coordinate(family: Family, args: tuple[Gate, ...]) -> tuple[_Coordinate, fl
     return coordinate, start if np.isfinite(start) else 0.0
 
 
+@np.errstate(all="ignore")
+def _draw_prior(
+    coordinates: Sequence[_Coordinate], start: Array, rng: np.random.Generator, count: int
+) -> Array:
+    places = np.transpose(
+        [c.place(c.family.sample(rng, count, *c.parameters)) for c in coordinates]
+    )
+    return np.where(np.isfinite(places), places, start)
+
+
 class _Unreduced(Reduced):
     """Nothing is integrated out. Few questions need the joint density."""
 
@@ -136,21 +146,19 @@ class Direct(Target):
             raise Declined("the model is not small")
         if any(leaf.rows for leaf in self.drawn):
             raise Declined("a variable stands in a column")
-        self._coordinates, start = zip(
+        self._coordinates, starts = zip(
             *(_coordinate(g.data, g.args) for g in self.drawn), strict=True
         )
         names = [name_of(g.identity) or f"an unnamed {g.data.name} variable" for g in self.drawn]
-        super().__init__(size, 0.0, 0.0, self._draw_prior, names=names, start=np.array(start))
+        start = np.array(starts)
+        draw = partial(_draw_prior, self._coordinates, start)
+        super().__init__(size, 0.0, 0.0, draw, names=names, start=start)
         self.smooth, self.differentiable, self.walled = True, False, False
         self.reduced = _Unreduced(model)
         self._weights = [np.zeros(term.rows) + term.weight.number for term in self._terms]
         self._literals: dict[Gate, Any] = {}
         self._steps: list[tuple[Gate, Callable[..., Any], Sequence[Gate]]] = []
         self._plan([term.log for term in self._terms])
-
-    @property
-    def target(self) -> Target:
-        return self
 
     @property
     def work(self) -> int:
@@ -257,13 +265,6 @@ class Direct(Target):
                 logs = known[term.log]
                 total += weights.sum() * logs if logs.ndim == 1 else weights @ logs
             return np.where(total < inf, total, -inf)
-
-    def _draw_prior(self, rng: np.random.Generator, count: int) -> Array:
-        with np.errstate(all="ignore"):
-            places = [
-                c.place(c.family.sample(rng, count, *c.parameters)) for c in self._coordinates
-            ]
-        return np.where(np.isfinite(places).T, np.transpose(places), np.asarray(self.start))
 
     def values(self, points: Array) -> dict[Gate, Array]:
         """An array (count, 1) for each leaf."""
