@@ -20,7 +20,7 @@ from provsql_py.model.impossibility import impossible
 from provsql_py.model.likelihood import Term
 from provsql_py.model.parts import Model
 from provsql_py.model.substitution import Substitution
-from provsql_py.model.variables import has_repeats, may_hold
+from provsql_py.model.variables import Positions, has_repeats, may_hold
 
 if TYPE_CHECKING:
     from provsql_py.families.base import Family
@@ -80,10 +80,19 @@ class Belief:
         self.message: Any = None
         self.observations: Any = 0
         self.conditions: list[Gate] = []
+        self.ends: Any = None  # the bounds that the conditions set
 
     def add(self, message: Any, observations: Any) -> None:
         self.message = message if self.message is None else self.message.merge(message)
         self.observations = self.observations + observations
+
+    def restrict(self, condition: Gate, rows: Positions, low: Any, high: Any) -> None:
+        """Bound the variables of some rows, which may repeat."""
+        if self.ends is None:
+            self.ends = np.repeat([[-np.inf], [np.inf]], self.leaf.rows or 1, axis=1)
+        np.maximum.at(self.ends[0], rows, low)
+        np.minimum.at(self.ends[1], rows, high)
+        self.conditions.append(condition)
 
     def posterior(self) -> tuple[Gate, Any]:
         """The leaf with its new law, and the log evidence of each row."""
@@ -94,15 +103,17 @@ class Belief:
         literals = list(map(gates.value, parameters))
         if not (self.limits or self.conditions):
             return gates.leaf(family, literals, identity), log_evidence
-        low, high = (end.number for end in bounds(self.leaf, self.conditions))
+        low, high = -np.inf, np.inf
+        if self.conditions:
+            low, high = self.ends if self.leaf.rows else self.ends[:, 0]
         if self.limits:
             log_evidence = log_evidence - family.log_interval(*self.limits, *self.parameters)
             low, high = np.maximum(low, self.limits[0]), np.minimum(high, self.limits[1])
         log_evidence = log_evidence + family.log_interval(low, high, *parameters)
         if np.min(log_evidence) == -np.inf:
-            raise impossible(
-                gates.make("times", *self.conditions) if self.conditions else self.leaf
-            )
+            if any(gate.rows for gate in (self.leaf, *self.conditions)) and self.conditions:
+                raise Declined("the bounds leave a variable no probability")
+            raise impossible(gates.make("times", *self.conditions or [self.leaf]))
         ends = gates.value(low), gates.value(high)
         return laws.truncated(family, literals, *ends, identity), log_evidence
 
@@ -116,7 +127,7 @@ def solve(model: Model, request: Request) -> Solution:
     beliefs = {leaf: Belief(leaf) for leaf in model.latents}
     for term in model.terms:
         if condition := term.condition:
-            _restrict(beliefs, condition)
+            _restrict(beliefs, model, condition)
             continue
         slot = messages.random_slot(term)
         if (belief := beliefs.get(slot.leaf)) and not slot.leaf.rows:
@@ -130,11 +141,17 @@ def solve(model: Model, request: Request) -> Solution:
     )
 
 
-def _restrict(beliefs: dict[Gate, Belief], condition: Gate) -> None:
+def _restrict(beliefs: dict[Gate, Belief], model: Model, condition: Gate) -> None:
     sides = [side for side in condition.args if side.op != "value"]
-    if condition.op not in ORDERINGS or condition.rows or len(sides) > 1 or sides[0] not in beliefs:
+    if condition.op not in ORDERINGS or len(sides) != 1 or sides[0].op != "rv":
         raise Declined("a condition is not a literal bound on one variable")
-    beliefs[sides[0]].conditions.append(condition)
+    columns = (
+        model.index.positions(sides[0]),
+        *(end.number for end in bounds(sides[0], [condition])),
+    )
+    positions, low, high = np.broadcast_arrays(*columns)
+    for owner, places, rows in model.index.locate(positions):
+        beliefs[model.latents[owner]].restrict(condition, rows, low[places], high[places])
 
 
 def _add_by_group(

@@ -224,3 +224,23 @@ def test_a_posterior_updated_many_times_stays_small(exact):
     )
     assert mean == pytest.approx(101 / 402, rel=1e-12)
     assert length < 10_000
+
+
+def test_each_group_has_its_own_bounds(db):
+    """Group g has the data g and g, so its posterior is normal(2g/3, 1/√3), cut to [1, 2 + g]."""
+    mean = "normal(0, 1, 'm[' || g || ']')"
+    rows = db.rows(
+        f"""SELECT mean, method FROM summary((
+              SELECT and_agg(observe(normal({mean}, 1), g) & ({mean} > j - 1) & ({mean} < j + 1 + g))
+              FROM generate_series(1, 5) g, generate_series(1, 2) j)) ORDER BY name"""
+    )
+    centres, spread = 2 * np.arange(1, 6) / 3, 3**-0.5
+    ends = (1 - centres) / spread, (np.arange(3, 8) - centres) / spread
+    assert [row[0] for row in rows] == pytest.approx(stats.truncnorm.mean(*ends, centres, spread))
+    assert {row[1] for row in rows} == {"conjugate"}
+    with db.raises("22000", "impossible"):
+        db.rows(
+            f"""SELECT * FROM summary((
+                  SELECT and_agg(observe(normal({mean}, 1), g) & ({mean} > g) & ({mean} < 3))
+                  FROM generate_series(1, 5) g))"""
+        )
