@@ -169,11 +169,11 @@ class FactorGraph:
             if general.work <= _SMALL_WORK:
                 return general
         pruned = self._prune(evidence, variables)
-        if not evidence and len(pruned.factors) == len(self._factors.scopes):
+        if not evidence and len(pruned.factors) == len(self._factors.scopes):  # the same graph
             if general:
                 return general
-            if self._is_one_piece and isinstance(plan := self._general_plan, TooWide):
-                raise plan.error()
+            if self._is_one_piece and isinstance(refusal := self._general_plan, TooWide):
+                raise refusal.error()
         # Planning again pays when its own cost is below the work that it can be expected to save.
         share_kept = len(pruned.variables) / max(len(self.cardinalities), 1)
         planning = _ENTRIES_PER_PLANNED_VARIABLE * len(pruned.variables) * share_kept**2

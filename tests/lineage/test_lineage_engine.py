@@ -13,7 +13,7 @@ from scipy import stats
 
 from provsql_py.circuit import gates, storage
 from provsql_py.circuit.reading import parse
-from provsql_py.errors import Declined, InferenceFailed, MalformedValue
+from provsql_py.errors import Declined, InferenceFailed, LimitExceeded, MalformedValue
 from provsql_py.inference.solution import Request
 from provsql_py.lineage import answers, attribution, junction, safe_plans, sampling, totals
 from provsql_py.lineage.formulas import Formulas
@@ -139,6 +139,12 @@ def test_totals_read_off_the_text_agree_with_the_gates_or_decline(rows, monkeypa
         assert found == pytest.approx(answers.mean(parse(text), gates.ONE, EXACT, NO_VARIABLES))
     with pytest.raises(Declined):
         totals.mean(f"{text[:-1]},when({event(tables[0][0])},when(zero(),1)))")
+
+
+def test_shapley_values_of_too_many_rows_are_refused(rows, monkeypatch):
+    monkeypatch.setattr(attribution, "MAX_ROWS", 3)
+    with pytest.raises(LimitExceeded, match="more than 3 rows"):
+        attribution.values("shapley", parse(clauses(zip(rows.add([0.5] * 4)))))
 
 
 def test_many_like_rows_are_binomial(rows):

@@ -34,6 +34,7 @@ SCALARS = {
     "bigint": ("2", [*WHOLE, "9223372036854775807"]),
     "boolean": ("true", ["false"]),
     "text": ("'1'", GARBAGE),
+    "bytea": ("'claim'", ["''"]),
     "uuid": ("(SELECT provsql FROM uncertain)", [NOWHERE, f"{MU}::uuid"]),
     "interval": ("'1 day'", ["'-1 day'", "'100000 years'"]),
     "regclass": ("'labels'", ["0", "'uncertain'", "'labels_provenance_idx'", "'\"no column\"'"]),
