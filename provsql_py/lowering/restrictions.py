@@ -11,6 +11,7 @@ from provsql_py.circuit.walking import take
 from provsql_py.lowering.joint import Factor, Joint, positions_of, reach
 
 _PROBE = 0.318309886
+_SHIFTS = ("add", "sub")
 
 
 class _Bounds:
@@ -81,10 +82,26 @@ def _cover_data(bounds: _Bounds, factor: Factor) -> None:
     if datum.op != "value" or family.discrete or family.location_scale:
         return
     for slot, parameter in enumerate(parameters):
-        if parameter.op == "variable":
+        if parameter.op == "variable" or (parameter.op in _SHIFTS and not parameter.rows):
             probes = [_PROBE if place == slot else np.nan for place in range(len(parameters))]
             low, high = family.support(*probes)
-            if low == _PROBE:
-                bounds.require(parameter, datum)
-            elif high == _PROBE:
-                bounds.require(datum, parameter)
+            if np.all(low == _PROBE):
+                bounds.require(*_isolated(parameter, datum, is_lesser=True))
+            elif np.all(high == _PROBE):
+                bounds.require(*_isolated(parameter, datum, is_lesser=False))
+
+
+def _isolated(side: Gate, data: Gate, *, is_lesser: bool) -> tuple[Gate, Gate]:
+    """The lesser and the greater side, once the latest variable of a sum stands alone."""
+    bound = data
+    if side.op in _SHIFTS:
+        bound = gates.value((np.min if is_lesser else np.max)(data.number))
+    while side.op in _SHIFTS:
+        place = int(np.argmax([reach([arg]).max(initial=-1) for arg in side.args]))
+        others = gates.make("add", *side.args[:place], *side.args[place + 1 :])
+        if side.op == "sub" and place:
+            bound, is_lesser = gates.make("sub", others, bound), not is_lesser
+        else:
+            bound = gates.make("sub" if side.op == "add" else "add", bound, others)
+        side = side.args[place]
+    return (side, bound) if is_lesser else (bound, side)

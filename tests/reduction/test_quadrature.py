@@ -214,3 +214,12 @@ def test_gates_and_the_traced_density_agree(law, datum, seed, count):
 def test_a_small_model_loses_no_mass_to_rounding(law, datum, truth):
     solution = solve(model_of(observations([law], [datum])))
     assert solution.report.log_evidence == pytest.approx(truth, abs=1e-7)
+
+
+def test_a_support_whose_end_is_a_sum():
+    """The width has the density (w − 1) · w^−n from the range of the data on, which is 1."""
+    start, width, count = "flat(-inf,inf)@start", "flat(0,inf)@width", 500
+    law = f"uniform({start},add({start},{width}))"
+    solution = solve(model_of(observations([law] * count, np.linspace(3, 4, count))))
+    assert solution.report.log_evidence == pytest.approx(-np.log((count - 1) * (count - 2)))
+    assert marginal_moments(solution, width)[0] == pytest.approx((count - 1) / (count - 3))
