@@ -11,6 +11,7 @@ from provsql_py.circuit import gates, laws
 from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.walking import is_random, leaves
 from provsql_py.lowering.joint import Factor, Joint, Prior, computed, reach
+from provsql_py.lowering.ranges import UNDEFINED, ranges
 from provsql_py.lowering.regrouping import regroup_factors
 from provsql_py.lowering.tracing import Tracing
 from provsql_py.model.simulation import constant
@@ -97,8 +98,15 @@ class Summed:
         )
 
     def trace(self, tracing: Tracing) -> Any:
+        """A state in which a row has no value is impossible, and must not spoil the others."""
+        written = self.joint.with_leaves(self.inputs)
+        known = ranges(written)
         with np.errstate(all="ignore"):
-            return self.log_total(self._table(tracing.values(self.inputs)))
+            logs = [
+                np.where(np.isnan(log), -np.inf, log) if known[gate] is UNDEFINED else log
+                for gate, log in zip(written, tracing.values(self.inputs), strict=True)
+            ]
+            return self.log_total(self._table(logs))
 
     @cached_property
     def _program(self) -> tape.Batched:

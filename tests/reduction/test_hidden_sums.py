@@ -138,3 +138,12 @@ def test_a_variable_in_a_column_and_alone_is_one_variable():
     states = [first, "bernoulli(0.8)@z[1]", f"bernoulli(mixture(eq({first},1),0.2,0.7))@z[2]"]
     model = model_of(observations([f"normal({state},1)" for state in states], [1, 2, 0]))
     assert model.index.size == 3
+
+
+def test_a_state_without_a_value_leaves_the_other_states_possible():
+    """At m = 1.5 the root has no value for z = 1, and only z = 2 counts."""
+    root = "sqrt(sub(discrete_uniform(1,2)@z,exponential(1)@m))"
+    data = np.array([0.7, 0.3, 0.2])
+    target = lower(model_of(observations([f"normal({root},1)"] * 3, data))).target
+    expected = np.log(0.5 * 1.5) - 1.5 + stats.norm.logpdf(data, np.sqrt(0.5)).sum()
+    assert target.log_density(np.log([[1.5]]))[0] == pytest.approx(expected, abs=1e-12)
