@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 
 from provsql_py import tape
-from provsql_py.circuit import identity, laws
+from provsql_py.circuit import gates, identity, laws
 from provsql_py.circuit.gates import Gate
-from provsql_py.circuit.walking import take
+from provsql_py.circuit.walking import leaves, take
 from provsql_py.errors import Declined
 from provsql_py.inference import sampling
 from provsql_py.inference.possibility import outside_support
 from provsql_py.inference.solution import Draws, Request, Sampled
+from provsql_py.lowering.joint import Factor
+from provsql_py.lowering.regrouping import merge_equal_rows
+from provsql_py.model.likelihood import Term
 from provsql_py.model.parts import Model
 from provsql_py.model.simulation import Simulation
 from provsql_py.model.variables import label, width
@@ -45,9 +48,18 @@ def _values(model: Model, points: np.ndarray) -> dict[Gate, np.ndarray]:
     return dict(zip(model.latents, np.split(points, model.index.starts[1:-1], axis=1), strict=True))
 
 
+def _merged(term: Term) -> Term:
+    """With equal rows as one, where rows differ only in their literals."""
+    if any(leaf.rows for leaf in leaves([term.log])):
+        return term
+    log, weight, rows = merge_equal_rows(Factor(term.log, term.weight, term.rows))
+    return term._replace(log=log, weight=weight, rows=rows)
+
+
 def _plain_target(model: Model, options: Mapping[str, Any]) -> Target:
     densities = [laws.log_density(leaf.data, leaf, leaf.args) for leaf in model.latents]
-    simulation = Simulation([*densities, model.log_likelihood()], model.latents)
+    likelihood = gates.make("add", *(_merged(term).total() for term in model.terms))
+    simulation = Simulation([*densities, likelihood], model.latents)
 
     def log_parts(points: np.ndarray) -> np.ndarray:
         *priors, likelihood = simulation.run(len(points), values=_values(model, points))
