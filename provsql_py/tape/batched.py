@@ -13,7 +13,7 @@ import numpy as np
 from provsql_py import runtime
 from provsql_py.tape import arrays
 from provsql_py.tape.graph import Node, as_slice, assign_buffers, schedule
-from provsql_py.tape.tiled import Tiled, row_by_row
+from provsql_py.tape.tiled import Tiled, by_length
 from provsql_py.tape.tracer import Tracer, Value, size_of
 
 LONG_VECTOR = 96
@@ -46,8 +46,10 @@ class Batched:
         for group in reversed(groups):
             if group:
                 long = group is groups[1]
-                tiled = long and row_by_row(group, outputs)
-                self._stages.append(Tiled(group) if tiled else _Stage(group, outputs, blocked=long))
+                if long and (lengths := by_length(group, outputs)):
+                    self._stages += map(Tiled, lengths)
+                else:
+                    self._stages.append(_Stage(group, outputs, blocked=long))
                 outputs = outputs.union(*(node.arguments for node in group))
         self._stages.reverse()
         held = 1 + sum(stage.entries_per_draw for stage in self._stages)

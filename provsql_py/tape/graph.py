@@ -125,12 +125,12 @@ def assign_buffers(nodes: list[Node], kept: Iterable[Node]) -> dict[Node, Node]:
     return owners
 
 
-def is_softplus_sum(node: Node) -> bool:
-    """Whether a node adds up a softplus over rows of equal weight."""
+def is_sum_of(node: Node, *operations: str) -> bool:
+    """Whether a node adds up one of these operations over rows of equal weight."""
     return (
         node.operation == "matvec"
         and node.size == 1
-        and node.arguments[0].operation == "softplus"
+        and node.arguments[0].operation in operations
         and bool((node.data == node.data[0, 0]).all())
     )
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from provsql_py.errors import LimitExceeded
 from provsql_py.tape import kernels
-from provsql_py.tape.graph import Node, as_slice, assign_buffers, is_softplus_sum, schedule
+from provsql_py.tape.graph import Node, as_slice, assign_buffers, is_sum_of, schedule
 from provsql_py.tape.tracer import Tracer, Value
 from provsql_py.tape.vectors import concatenate
 
@@ -60,7 +60,7 @@ def _softplus_sums(nodes: list[Node]) -> dict[Node, tuple[Node, Node]]:
     return {
         source: (node, expits[source.arguments])
         for node in nodes
-        if is_softplus_sum(node)
+        if is_sum_of(node, "softplus")
         and readers[source := node.arguments[0]] == 1
         and source.size > SHORT_COLUMN
         and source.number < expits.get(source.arguments, source).number

@@ -1,25 +1,38 @@
 """Sums over long vectors, a tile of draws and rows at a time, so that no vector leaves the cache."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from provsql_py import runtime
 from provsql_py.tape import arrays
-from provsql_py.tape.graph import Node, assign_buffers, is_softplus_sum
+from provsql_py.tape.graph import Node, assign_buffers, is_sum_of
 
 TILE_ENTRIES = 65_536
 TILE_DRAWS = 32
 # Rows that share one logarithm.
 FACTORS = 16
-# 1 + exp(x) rounds small terms away. That shows in a sum only if their mean is below this.
-LEAST_MEAN_SOFTPLUS = 2.0**-7
+# Adding 1 rounds small terms away. That shows in a sum only if their mean is below this.
+LEAST_MEAN_LOG = 2.0**-7
 
 _MIXING = frozenset({"segment_sum", "concatenate", "apply", "opaque"})
 
 
-def row_by_row(nodes: list[Node], needed: set[Node]) -> bool:
+def by_length(nodes: list[Node], needed: set[Node]) -> list[list[Node]] | None:
+    """The nodes of each length of vector, if those work apart and row by row."""
+    groups: dict[int, list[Node]] = {}
+    for node in nodes:
+        groups.setdefault(max(node.size, node.arguments[0].size), []).append(node)
+    for group in groups.values():
+        read = {each for node in group for each in node.arguments}
+        if not read.isdisjoint(set(nodes) - set(group)) or not _row_by_row(group, needed):
+            return None
+    return list(groups.values())
+
+
+def _row_by_row(nodes: list[Node], needed: set[Node]) -> bool:
     """Whether the nodes spread short vectors over rows, work within rows, and export only sums."""
     rows = max(node.size for node in nodes)
     inside = set(nodes)
@@ -41,7 +54,7 @@ def row_by_row(nodes: list[Node], needed: set[Node]) -> bool:
 
 
 class Tiled:
-    """Operations for which `row_by_row` holds."""
+    """Operations for which `by_length` made a group."""
 
     def __init__(self, nodes: list[Node]) -> None:
         self._rows = max(node.size for node in nodes)
@@ -50,11 +63,12 @@ class Tiled:
         self._fused = {
             node: source
             for node in self._sums
-            if is_softplus_sum(node)
+            if is_sum_of(node, "softplus", "log1p")
             and readers.count(source := node.arguments[0]) == 1
             and source.arguments[0] in nodes
+            and (source.operation == "softplus" or source.operands[0].bounds().low >= 0)
         }
-        # A fused sum runs in the place of its softplus, while the argument of that is alive.
+        # A fused sum runs in the place of its terms, while the argument of that is alive.
         sum_of = {source: node for node, source in self._fused.items()}
         order = [node for node in nodes if node not in self._fused]
         self._owners = {
@@ -95,9 +109,10 @@ class Tiled:
         """What computes these rows of a vector, or adds them to a sum."""
         source = node.arguments[0]
         if node in self._fused:
-            weight, logit = node.data[0, 0], source.arguments[0]
+            weight, inner = node.data[0, 0], source.arguments[0]
+            logs = partial(_sum_of_logs, source.operation)
             return lambda values: np.add(
-                values[node], weight * _softplus_sum(values[logit], values[source]), values[node]
+                values[node], weight * logs(values[inner], values[source]), values[node]
             )
         if node.size < self._rows:
             weights = node.data[:, rows].T
@@ -117,16 +132,16 @@ class Tiled:
         return lambda values: function(*[values[each][:, at] for each, at in parts], values[node])
 
 
-def _softplus_sum(logits: np.ndarray, scratch: np.ndarray) -> np.ndarray:
-    """Σ log(1 + exp(x)) over rows, as logs of products where that neither overflows nor rounds."""
-    draws, rows = logits.shape
+def _sum_of_logs(operation: str, inner: np.ndarray, scratch: np.ndarray) -> np.ndarray:
+    """Σ softplus or log1p over rows, as logs of products where that neither overflows nor rounds."""
+    draws, rows = inner.shape
     whole = rows // FACTORS * FACTORS
-    factors = np.add(np.exp(logits, scratch), 1.0, scratch)
+    factors = np.add(inner if operation == "log1p" else np.exp(inner, scratch), 1.0, scratch)
     products = np.multiply.reduce(factors[:, :whole].reshape(draws, FACTORS, rows // FACTORS), 1)
     sums: np.ndarray = np.log(products, products).sum(axis=1, keepdims=True)
     if whole < rows:
         sums += np.log(factors[:, whole:]).sum(axis=1, keepdims=True)
-    if not LEAST_MEAN_SOFTPLUS * rows < sums.min() <= sums.max() < np.inf:
-        arrays.elementwise("softplus")(logits, scratch)
+    if not LEAST_MEAN_LOG * rows < sums.min() <= sums.max() < np.inf:
+        arrays.elementwise(operation)(inner, scratch)
         return scratch.sum(axis=1, keepdims=True)
     return sums
