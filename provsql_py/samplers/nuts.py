@@ -179,7 +179,7 @@ class Run:
         # When every variable overshoots, the posterior is nearly normal and successive draws mirror
         # each other, which is wasted on spreads and tails. A quarter turn makes them independent.
         centred = window.draws - window.draws.mean(axis=(0, 1))
-        with np.errstate(invalid="ignore"):
+        with np.errstate(all="ignore"):
             memory = (centred[:, 1:] * centred[:, :-1]).mean(axis=(0, 1)) / centred.var(axis=(0, 1))
         overshoots = costly and memory.mean() < -0.1 and memory.max() < 0.35
         self._leapfrogs = ceil(pi / 2 / step) if overshoots else 0

@@ -136,7 +136,8 @@ def _away(
                 before, mass = mass, camp.log_mass
                 if steady and abs(mass - before) < 3 + np.sqrt(len(centre)):
                     break
-        return [camp]
+        moved = np.ptp(camp.draws, axis=0).all()
+        return [camp] if moved and base.target.resolves(camp.draws[-2:]).all() else []
 
     away = []
     for start in starts:

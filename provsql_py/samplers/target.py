@@ -15,6 +15,7 @@ from provsql_py.tape import Batched, Tracer, Value
 
 # The most numbers that a sample may hold.
 MOST_ENTRIES = 100_000_000
+NOISE = 0.05
 
 
 class Law(Protocol):
@@ -158,6 +159,13 @@ class Target:
     def log_density_and_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values, slopes = self._with_slopes(points)
         return _finite_or_zero(values), slopes
+
+    def resolves(self, points: np.ndarray) -> np.ndarray:
+        """Whether the density at each point is more than rounding noise, as far-out ones can be."""
+        nudged = np.multiply.outer(1.0 + 1e-13 * np.arange(4), points)
+        values = self.log_density(np.concatenate(nudged)).reshape(len(nudged), -1)
+        with np.errstate(invalid="ignore"):
+            return np.ptp(values, axis=0) < NOISE
 
     def name(self, coordinate: int) -> str:
         return self.names[coordinate] if self.names else f"coordinate {coordinate + 1}"

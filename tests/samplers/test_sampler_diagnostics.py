@@ -79,3 +79,12 @@ def test_log_weights_far_below_underflow(values, count):
     copies = np.bincount(chosen, minlength=len(shares))
     assert np.all(np.abs(copies - count * shares) < 1 + 1e-9)
     assert not copies[shares == 0].any()
+
+
+def test_very_long_chains_keep_their_size_and_show_a_drift():
+    draws = autoregressive(0.5, (4, 210_000, 1))
+    (size,), (rhat,) = convergence.ess_and_rhat(draws)
+    assert size == pytest.approx(draws.size * (1 - 0.5) / (1 + 0.5), rel=0.05)
+    assert rhat < 1.001
+    draws[:, 140_000:] += 1
+    assert convergence.ess_and_rhat(draws)[1] > 1.01
