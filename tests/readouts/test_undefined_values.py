@@ -47,6 +47,8 @@ def test_what_always_has_a_value_stays_exact():
     assert moment(f"mul(0,ln({positive}))") == 0
     assert probability(f"eq(div({count},{count}),1)", given=f"gt({count},0)") == 1
     assert probability(f"lt(ln({count}),0.5)") == pytest.approx(2 / math.e)
+    cured = "least(mixture(eq(bernoulli(0.4)@b,1),exponential(1)@t,inf),3)"
+    assert moment(cured) == pytest.approx(0.4 * (1 - math.exp(-3)) + 0.6 * 3)
     guarded = f"mixture(gt({count},0),mul({count},ln({count})),0)"
     truth = stats.poisson(1).expect(lambda k: special.xlogy(k, k))
     assert moment(guarded) == pytest.approx(truth)
@@ -56,6 +58,7 @@ def test_what_always_has_a_value_stays_exact():
     ("event", "truth"),
     [
         ("plus(lt(ln(X),0),gt(ln(X),1))", 1 - 1.5 / math.e),
+        ("times(ge(sigmoid(ln(X)),-3),lt(X,2))", 2 / math.e),
         ("eq(ln(X),-inf)", 1 / math.e),
         ("gt(add(ln(X),normal(0,1)@y),-inf)", 1 - 1 / math.e),
     ],

@@ -39,15 +39,16 @@ def faults(roots: Sequence[Gate], frame: Frame) -> Iterator[tuple[Gate, Real, bo
             surely = gate.op != "pow" or gate.args[1].op == "value" or gate.args[1].continuous
             for event in _outside(gate.args[0], *DOMAINS.get(gate.op, (0.0, np.inf)), frame):
                 yield gate, event, surely
-        yield from ((gate, event, False) for event in _not_finite(gate, gate is outermost, frame))
+        yield from ((gate, event, False) for event in _not_finite(gate, gate in outermost, frame))
 
 
-def _outermost(roots: Sequence[Gate], frame: Frame) -> Gate | None:
-    """The number that is asked about, or compared with a finite one, if that is the whole question."""
-    gate, *others = list(filter(frame.scope, roots)) or roots
-    if gate.op in ORDERINGS and gate.args[1].op == "value" and _is_finite(gate.args[1].number):
-        gate = gate.args[0]
-    return None if others else gate
+def _outermost(roots: Sequence[Gate], frame: Frame) -> set[Gate]:
+    """The gates that may be infinite without harm, in a question about one number's law."""
+    root, *others = list(filter(frame.scope, roots)) or roots
+    if root.op in ORDERINGS and root.args[1].op == "value" and _is_finite(root.args[1].number):
+        root = root.args[0]
+    is_extreme = root.op in _NEUTRAL and frame.independent(*root.args)
+    return set() if others else {root, *(a for a in root.args if is_extreme and a.op == "mixture")}
 
 
 def may_fail(roots: Sequence[Gate], frame: Frame) -> bool:
