@@ -50,7 +50,8 @@ class Bridge:
         if len(points) < FEWEST_DRAWS * max(chains, 1):
             raise Declined(f"{len(points)} posterior draws are too few for bridge sampling")
         self._generator = generator
-        points = target.smeared(generator, points.copy())
+        runtime.poll()
+        points = target.smeared(generator, points) if len(target.discrete) else points
         log_weights = np.zeros(len(points)) if log_weights is None else log_weights
         first, second = np.array_split(np.arange(len(points)).reshape(max(chains, 1), -1), 2, 1)
         self._chains, first, second = len(second), first.ravel(), second.ravel()

@@ -25,9 +25,14 @@ def fitted(
     log_weights: np.ndarray,
 ) -> "Gaussian | StudentMixture":
     """The proposal of this name, shaped like some weighted draws."""
-    if not (ranges := np.ptp(points[log_weights > log_weights.max() - 100], axis=0)).all():
-        raise Declined(f"every draw of {target.name(ranges.argmin())} is the same")
-    runtime.poll()
+    varies, least = np.zeros(target.dimension, bool), log_weights.max() - 100
+    heaviest = points[log_weights.argmax()]
+    for some in runtime.blocks(len(points), target.dimension):
+        varies |= (points[some][log_weights[some] > least] != heaviest).any(axis=0)
+        if varies.all():
+            break
+    else:
+        raise Declined(f"every draw of {target.name(int(varies.argmin()))} is the same")
     if name == "mixture":
         mixture.require_few_dimensions(target.dimension)
         return StudentMixture(target, mixture.fit(generator, points, log_weights))

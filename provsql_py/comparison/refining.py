@@ -15,6 +15,7 @@ from provsql_py.inference.dirichlet import is_hidden
 from provsql_py.inference.solution import Report, Request, Solution
 from provsql_py.lowering.lowered import Lowered, lower
 from provsql_py.model.parts import Model
+from provsql_py.runtime import blocks
 from provsql_py.samplers.target import Goal, Sample, Target
 
 #: The standard error at which the work stops.
@@ -108,7 +109,9 @@ def _points(
     """
     if not (solution.report.method == "conjugate" and any(map(is_hidden, lowered.drawn))):
         draws = joint_draws(solution, lowered.drawn, count, generator)
-        points = lowered.points(draws.values)
+        points = np.empty((draws.size, lowered.target.dimension))
+        for some in blocks(*points.shape):
+            points[some] = lowered.points({leaf: own[some] for leaf, own in draws.values.items()})
         if np.isfinite(points).all():
             return Sample(solution.report.method, points, draws.log_weights, 0.0, draws.chains)
     from provsql_py.samplers import nuts, smc

@@ -24,7 +24,8 @@ from provsql_py.readouts.laws.averaged import LEAST_TAIL
 
 _NORMAL = families.get("normal")
 _COUNTS = ("bernoulli", "binomial", "poisson", "negative_binomial", "geometric")
-_LARGEST_DRAW_SHARE = 0.015
+# A mean of draws is trusted if none is this many times as large, or has this share of it.
+_NEAR_THE_MEAN, _LARGEST_DRAW_SHARE = 30, 0.015
 _FEWEST_BEYOND = 5
 _MOST_STEPS = 20
 _WINDOW = np.arange(-3.0, 4.0)[:, None]
@@ -110,9 +111,13 @@ class RowLaw:
         if variance:
             terms = np.square(terms - points.weights.dot(terms))
             terms = terms + family.variance(*parameters) if family else terms
-        mean, *doubts = points.rules.dot(terms).tolist()
         if points.are_draws:
+            mean = float(points.weights.dot(terms))
+            if np.abs(terms).max() < _NEAR_THE_MEAN * abs(mean):
+                return mean
             doubts = [np.abs(points.weights * terms).max() / _LARGEST_DRAW_SHARE]
+        else:
+            mean, *doubts = points.rules.dot(terms).tolist()
         doubt = max(map(abs, doubts), default=0.0)
         if not (doubt < abs(mean) or doubt < points.weights.dot(np.abs(terms))):
             raise Declined("the points do not resolve this row")

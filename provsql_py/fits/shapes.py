@@ -63,9 +63,12 @@ class Values:
     def __call__(self, numbers: np.ndarray) -> np.ndarray:
         total = self._plain(numbers) if self._plain else None
         for op, inner, scale in self._links:
-            values = inner(numbers)
-            # scipy's sigmoid takes twice as long.
-            values = 1 / (1 + np.exp(-values)) if op == "sigmoid" else ARITHMETIC[op](values)
+            values = np.asarray(inner(numbers))
+            if op == "sigmoid":  # in place, which halves the time
+                np.exp(np.negative(values, out=values), out=values)
+                np.reciprocal(np.add(values, 1, out=values), out=values)
+            else:
+                values = ARITHMETIC[op](values)
             values = values * scale(numbers) if scale else values
             total = values if total is None else total + values
         assert total is not None
