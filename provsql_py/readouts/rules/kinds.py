@@ -46,6 +46,8 @@ def _whole(gate: Gate, args: list[bool], _: Frame) -> bool:
 def _atomless(gate: Gate, args: list[bool], frame: Frame) -> bool:
     if gate.op == "rv" or not gate.continuous:
         return gate.continuous
+    if gate.op in ("sub", "div") and gate.args[0] is gate.args[1]:
+        return False  # drawn variables are fixed, so they would pass for independent
     if gate.op in ("add", "sub"):
         alone = {group[0] for group in frame.groups(gate.args) if len(group) == 1}
         return any(own and arg in alone for own, arg in zip(args, gate.args, strict=True))
