@@ -300,3 +300,33 @@ def test_cleanup_reclaims_replaced_fits_only(db, connect):
     answers = stored_models(db)
     assert db.one("SELECT reclaimed FROM circuit_cleanup('0')") > 0
     assert connect(db.dsn).rows(ANSWERS) == answers
+
+
+POOLED = "normal(0, half_normal(1, 'tau'), 'theta[' || id % 40 || ']')"
+
+
+@pytest.mark.parametrize(
+    ("law", "datum"),
+    [
+        (f"normal(named({POOLED} + {MU} * cos(id), 'm[' || id || ']') * 1, 1", "sin(id) + id % 40"),
+        (f"lognormal({POOLED} + {MU} * cos(id), half_normal(1, 's')", "2 + sin(id) + id % 40"),
+        ("poisson(gamma(2, 1, 'r[' || id % 300 || ']') * (2 + cos(id))", "id % 7"),
+        ("categorical(dirichlet('{1,1,1}', 'p[' || id % 9 || ']'), '{0,1,2}'", "id % 7 % 3"),
+    ],
+)
+def test_condensed_rows_give_the_answers_of_all_rows(db, connect, law, datum):
+    """Through overlapping updates, a cleanup, a copy and another connection."""
+
+    def evidence(first, last):
+        observation = f"observe({law}, 'y[' || id || ']'), {datum})"
+        return f"(SELECT and_agg({observation}) FROM generate_series({first}, {last}) id)"
+
+    db.execute(f"CREATE TABLE models AS SELECT fit({evidence(1, 9000)}) AS f")
+    add(db, evidence(8900, 9100))
+    db.execute(
+        "SELECT circuit_cleanup('0'); INSERT INTO models SELECT self_contained(f) FROM models"
+    )
+    assert db.one("SELECT bool_and(self_contained(f)::text LIKE '%)!2:%') FROM models")
+    answers = "SELECT log_evidence(f), (SELECT sum(observations) FROM diagnostics(f)) FROM"
+    truth = db.one(f"SELECT log_evidence({evidence(1, 9100)})")
+    assert connect(db.dsn).rows(f"{answers} models") == [(pytest.approx(truth, abs=1e-5), 9100)] * 2
