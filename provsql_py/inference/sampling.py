@@ -16,6 +16,8 @@ from provsql_py.samplers.target import Goal, Sample, Target, Unreliable
 
 Sampler = Callable[[Target, np.random.Generator, Goal], Sample]
 GuidedSampler = Callable[[Target, np.random.Generator, Goal, Proposal], Sample]
+#: In `model.derived`: a few draws from each place where NUTS found mass, if it then failed.
+CAMPS = "camps"
 
 
 def goal_of(request: Request) -> Goal:

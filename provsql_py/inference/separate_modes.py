@@ -17,27 +17,29 @@ GROWTHS = (1, 4)
 
 
 def sample(
-    target: Target, generator: np.random.Generator, goal: Goal, chains: np.ndarray
+    target: Target, generator: np.random.Generator, goal: Goal, camps: list[np.ndarray]
 ) -> Sample:
-    """From chains (count, draws, dimension) that disagree, and scouts sent from each mode found.
+    """From a few draws at each place where a chain or a scout settled. Each new mode sends scouts.
 
     The draws are thinned until they are about independent. The error of a mode's share then stays
     within that of as many independent draws, which is the error that readouts state.
     """
     modes: list[tuple[nuts.Run, Sample]] = []
-    camps = [scouting.Camp(draws, np.inf) for draws in chains]
     runs = 0
-    while camps:
-        camp = camps.pop(0)
-        if any(_contains(found.points, camp.draws) for _, found in modes):
+    for camp in (camps := list(camps)):
+        if any(scouting.covers(found.points, camp) for _, found in modes):
             continue
         if len(modes) == MOST_MODES or (runs := runs + 1) > MOST_RUNS:
             raise Declined(f"the posterior has more than {len(modes)} modes")
-        run = nuts.Run(target, generator, camp.draws[-nuts.CHAINS :])
+        run = nuts.Run(target, generator, camp[-nuts.CHAINS :])
         found = run.sample(goal)
         if not any(_is_same(found.points, other.points) for _, other in modes):
             modes.append((run, found))
-            camps += run.scout() + run.scout()
+            camps += run.camps()
+    if not modes:
+        raise Declined("there is no place to start from")
+    if len(modes) == 1:
+        return modes[0][1]
     for growth in GROWTHS:
         if growth > 1:
             modes = [(run, run.sample(Goal(growth * goal.ess))) for run, _ in modes]
@@ -68,11 +70,6 @@ def sample(
         evidence_status="estimate",
     )
     return goal.judge(result, None)
-
-
-def _contains(points: np.ndarray, draws: np.ndarray) -> bool:
-    centre = draws.mean(axis=0)
-    return bool(((points.min(axis=0) <= centre) & (centre <= points.max(axis=0))).all())
 
 
 def _is_same(first: np.ndarray, second: np.ndarray) -> bool:

@@ -7,7 +7,6 @@ from provsql_py.inference import proposed, sampling
 from provsql_py.inference.solution import Request, Solution
 from provsql_py.model.parts import Model
 from provsql_py.samplers import guided, smc
-from provsql_py.samplers.target import Unreliable
 
 _LEAST_SHARE = 0.01
 
@@ -18,9 +17,9 @@ def solve(model: Model, request: Request) -> Solution:
     solution = sampling.solve_with(model, request, smc.sample)
     drawn = solution.points().values
     # Tempering can starve a mode that gains its mass only at the last stages.
-    for leaf, centres in model.derived.get(Unreliable, {}).items():
-        if leaf in drawn:
+    for camp in model.derived.get(sampling.CAMPS, ()):
+        for leaf in drawn.keys() & camp.keys():
             low, high = np.quantile(drawn[leaf], [_LEAST_SHARE, 1 - _LEAST_SHARE], axis=0)
-            if ((centres < low) | (centres > high)).any():
-                raise Declined("its particles miss a mode that NUTS found")
+            if (np.abs(2 * np.median(camp[leaf], axis=0) - low - high) > 1.5 * (high - low)).any():
+                raise Declined("its particles miss a place where NUTS found mass")
     return solution

@@ -96,7 +96,7 @@ class CrossedEquations:
                 if positions is not None:
                     places[:, term] = self._slots[np.broadcast_to(positions, group.rows)[rows]]
                     values[:, -1] += values[:, term] * self._centre[places[:, term]]
-            starts = np.arange(0, values.size + 1, terms, np.int32)
+            starts = np.arange(0, values.size + 1, terms, dtype=np.int32)
             design = sparse.csr_array(
                 (values.ravel(), places.ravel(), starts), shape=(len(values), size + 1)
             )
@@ -121,10 +121,10 @@ class CrossedEquations:
             blocks.append((start, values, cells, starts.astype(np.int32)))
         numbers = (np.cumsum(used) - 1).astype(np.int32)
         by_class, by_effect = np.zeros((self._pivots.shape[1], used.sum())), []
-        for start, values, cells, starts in polling(blocks):
-            shape, columns = (len(starts) - 1, by_class.shape[1]), numbers[cells]
-            by_effect.append(sparse.csr_array((values, columns, starts), shape=shape))
-            classes = np.repeat(self._classes[start : start + shape[0]], np.diff(starts))
+        for start, values, cells, ends in polling(blocks):
+            shape, columns = (len(ends) - 1, by_class.shape[1]), numbers[cells]
+            by_effect.append(sparse.csr_array((values, columns, ends), shape=shape))
+            classes = np.repeat(self._classes[start : start + shape[0]], np.diff(ends))
             np.add.at(by_class.reshape(-1), classes * shape[1] + columns, values)
         cells = np.flatnonzero(used)
         by_class *= np.where(cells % (side + 1), -0.5, -1.0)

@@ -133,5 +133,6 @@ def _least_size(points: np.ndarray, log_weights: np.ndarray) -> float:
             yield (own, some) if own.all() else (own[own > 0], some[own > 0])
 
     mean = sum(own @ some for own, some in living())
-    variances, errors = sum(np.array([own, own**2]) @ (some - mean) ** 2 for own, some in living())
+    squares = [np.array([own, own**2]) @ (some - mean) ** 2 for own, some in living()]
+    variances, errors = np.sum(squares, axis=0)
     return float(np.min(variances[errors > 0] / errors[errors > 0], initial=1 / (shares @ shares)))

@@ -1,5 +1,6 @@
 """The peaks of a posterior and their Laplace approximations, found from dispersed starts."""
 
+from collections.abc import Iterator
 from math import log, pi
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -20,6 +21,8 @@ MOST_ROUNDS = 6
 NEGLIGIBLE = 12.0
 FEWEST_SCATTERED, MOST_SCATTERED = 12, 300
 SCATTER_WORK = 100_000
+SCALE_SHIFTS = (-4.0, 3.0, 5.0)
+RADII = 6.0 * 1.41 ** np.arange(14)
 
 
 class Mode(NamedTuple):
@@ -103,7 +106,10 @@ def _search(target: Target, generator: np.random.Generator) -> Survey:
     if not target.smooth and (len(modes) > 1 or np.mean(climb.outcomes == Outcome.STUCK) > 0.5):
         return Survey(modes, complete=False)
     rising = propriety.look_around(target, modes[0].point, modes[0].factor)
-    starts = np.concatenate([rising[:count], _across_valleys(target, generator, modes[0])[:count]])
+    beyond = rising, _along_axes(target, modes[0]), _across_valleys(target, generator, modes[0])
+    starts = np.concatenate([points[:count] for points in beyond])
+    if target.groups and with_gradient:
+        starts = np.vstack([starts, *_along_scales(target, modes[0])])
     for _ in range(MOST_ROUNDS):
         if len(modes) > 1:
             starts = np.concatenate([starts, dispersed(target, generator, 3 * count)])
@@ -126,6 +132,31 @@ def _only_peak(target: Target, generator: np.random.Generator) -> Mode | None:
             propriety.look_around(target, mode.point, mode.factor)
         return mode
     return None
+
+
+def _along_axes(target: Target, mode: Mode) -> np.ndarray:
+    """The highest point at which the density rises again, along each coordinate either way.
+
+    A mirror image of the peak is twice as far as the valley, so two of the radii fall on its slope.
+    """
+    axes = np.diag(np.linalg.norm(mode.factor, axis=1))
+    points = mode.point + RADII[:, None] * np.concatenate([axes, -axes])[:, None]
+    heights = target.log_density(np.concatenate(points)).reshape(len(points), -1)
+    heights = np.where(heights[:, 1:] > heights[:, :-1] + 1.0, heights[:, 1:], -np.inf)
+    rays = np.argsort(-heights.max(axis=1))[: np.count_nonzero(heights.max(axis=1) > -np.inf)]
+    return points[rays, 1 + heights[rays].argmax(axis=1)]
+
+
+def _along_scales(target: Target, mode: Mode) -> Iterator[np.ndarray]:
+    """Points with far smaller or larger group-level scales, the rest following by a Newton step."""
+    steps = np.diag(1e-3 * np.linalg.norm(mode.factor, axis=1))[~target.scales]
+    for point in mode.point + np.multiply.outer(SCALE_SHIFTS, target.scales):
+        _, slopes = target.log_density_and_gradient(np.vstack([point, point + steps]))
+        if np.isfinite(slopes := slopes @ steps.T).all():
+            moves = np.linalg.lstsq(slopes[0] - slopes[1:], slopes[0])[0] @ steps
+            trials = point + np.multiply.outer([1.0, 0.3, 0.0], moves)
+            if (values := target.log_density(trials)).max() > -np.inf:
+                yield trials[values.argmax()]
 
 
 def _across_valleys(target: Target, generator: np.random.Generator, mode: Mode) -> np.ndarray:

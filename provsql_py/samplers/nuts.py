@@ -18,8 +18,6 @@ from provsql_py.tape import Tracer
 
 if TYPE_CHECKING:
     from provsql_py.samplers.hamiltonian import Window
-    from provsql_py.samplers.scouting import Camp
-    from provsql_py.tape.pointwise import Pointwise
 
 # The mean acceptance rate that each level adapts to.
 ACCEPTANCES = (0.9, 0.96, 0.99)
@@ -35,13 +33,17 @@ SEPARATED_RHAT = 1.2
 def sample(
     target: Target, generator: np.random.Generator, goal: Goal, levels: Sequence[int] = (0, 1, 2)
 ) -> Sample:
-    """Draws that meet the goal. See `Run.sample` for the levels."""
+    """Draws that meet the goal, with no search for further modes. See `Run.sample` for the levels."""
+    require_suitable(target, goal)
+    return Run(target, generator).sample(goal, levels)
+
+
+def require_suitable(target: Target, goal: Goal) -> None:
     if not target.differentiable:
         cause = "discrete variables remain" if len(target.discrete) else "the model has no gradient"
         raise Declined(cause)
     if target.most_draws < 2 * goal.ess:
         raise Declined(f"the draws of {target.dimension:,} variables would not fit in memory")
-    return Run(target, generator).sample(goal, levels)
 
 
 def separated(declined: Declined) -> bool:
@@ -50,40 +52,45 @@ def separated(declined: Declined) -> bool:
 
 
 class Run:
-    """Chains that have settled. From `starts` they stay in that mode, and look for no other."""
+    """Chains that have settled, from `starts` if those are given."""
 
     def __init__(
         self, target: Target, generator: np.random.Generator, starts: np.ndarray | None = None
     ) -> None:
-        from provsql_py.samplers import scouting
+        from provsql_py.samplers.scouting import worthwhile
 
         self._target, self._generator = target, generator
         self._transport: Transport | None = None
         self._leapfrogs = 0
-        program = _program_of(target)
         points, laplace = self._starts() if starts is None else (starts, None)
-        self._launch(target, program, points, laplace)
-        searching, scales = starts is None and not laplace, self._chains.metric.scales
+        self._surveyed = laplace is not None
+        self._launch(target, points, laplace)
+        if len(kept := worthwhile(self._base.camps)) < CHAINS:
+            points = np.array([kept[n % len(kept)].draws[-1 - n] for n in range(CHAINS)])
+            self._launch(target, points, scales=self._base.spread)
         self._plain = self._base
-        home = scouting.worthwhile(self._plain.camps)
-        if searching and target.draw_prior is None and target.dimension <= MOST_DIMENSIONS:
-            propriety.look_around(target, home[0].draws[-1], np.diag(scales))
-        self._straighten()
-        if searching and ((away := self.scout()) or len(home) < CHAINS):
-            self._launch(target, program, scouting.farthest_apart(home + away, scales, CHAINS))
+        if not laplace and target.draw_prior is None and target.dimension <= MOST_DIMENSIONS:
+            scales = np.diag(self._chains.metric.scales)
+            propriety.look_around(target, self._plain.heaviest[-1], scales)
+        if target.groups:
             self._straighten()
 
-    def scout(self) -> list["Camp"]:
-        """Places away from the chains that may hold mass."""
+    def camps(self) -> list[np.ndarray]:
+        """A few draws of the best chain, and of each chain or scout that settled away from it."""
         from provsql_py.samplers import scouting
 
-        scales = np.zeros(self._target.dimension, bool)
-        scales[tape.coordinates_of([group.scale for group in self._target.groups])] = True
-        away = scouting.in_all_directions(self._plain, self._generator, scales)
+        base, generator = self._base, self._generator
+        if self._surveyed:
+            return [base.heaviest]
+        scales = self._target.scales
+        best, *others = scouting.worthwhile(base.camps)
+        camps = [best, *(camp for camp in others if not base.is_home(camp, leeway=2.0))]
         if self._transport:
-            for camp in scouting.along_scales(self._base, self._generator, scales):
-                away.append(camp._replace(draws=self._transport.to_old(camp.draws)))
-        return away
+            camps += scouting.along_scales(base, generator, scales)
+            camps = [camp._replace(draws=self._transport.to_old(camp.draws)) for camp in camps]
+        if not tape.concave(self._target.density, scales):
+            camps += scouting.in_all_directions(self._plain, generator, scales)
+        return [camp.draws for camp in camps]
 
     def sample(self, goal: Goal, levels: Sequence[int] = (0, 1, 2)) -> Sample:
         """Try each level in turn: a higher one has a longer warm-up and smaller steps."""
@@ -105,14 +112,16 @@ class Run:
     def _launch(
         self,
         target: Target,
-        program: "Pointwise",
         starts: np.ndarray,
         laplace: metric.Metric | None = None,
         scales: np.ndarray | None = None,
     ) -> None:
         from provsql_py.samplers.hamiltonian import Chains
         from provsql_py.samplers.scouting import Base, camps_of
+        from provsql_py.tape.pointwise import Pointwise
 
+        assert isinstance(target.density, Tracer)
+        program = Pointwise(target.density, target.slopes)
         self._chains: Chains = Chains(program, self._generator, starts)
         guess = self._chains.metric if scales is None else metric.diagonal(scales)
         self._chains.metric = laplace or guess
@@ -152,14 +161,12 @@ class Run:
 
     def _straighten(self) -> None:
         """Move the chains to coordinates in which group-level variables have no funnel."""
-        if not self._target.groups:
-            return
         window = self._chains.run(ADAPTING_LENGTHS[0], 6, 0.8)
         draws, gradients = (part.reshape(-1, part.shape[2]) for part in window[:2])
         self._transport = transport = Transport(self._target, draws, gradients)
         starts = transport.to_new(window.draws[:, -1])
         scales = transport.to_new(draws).std(axis=0) + 1e-100
-        self._launch(transport.target, _program_of(transport.target), starts, scales=scales)
+        self._launch(transport.target, starts, scales=scales)
 
     def _update_metric(self, window: "Window", *, dense: bool = True) -> None:
         propriety.check_chains(self._target, window.draws.reshape(-1, self._target.dimension))
@@ -216,10 +223,3 @@ class Run:
         if divergences:
             flaw = f"{divergences:,} of {len(result.points):,} trajectories diverged"
         return goal.judge(result._replace(divergences=divergences), flaw)
-
-
-def _program_of(target: Target) -> "Pointwise":
-    from provsql_py.tape.pointwise import Pointwise
-
-    assert isinstance(target.density, Tracer)
-    return Pointwise(target.density, target.slopes)

@@ -5,11 +5,12 @@ Hessian. So scouts are thrown far from where the first chains settled, and run u
 """
 
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from provsql_py import tape
 from provsql_py.errors import Declined
 from provsql_py.samplers import metric
 from provsql_py.samplers.hamiltonian import Chains, Window
@@ -26,6 +27,7 @@ WINDOW_LENGTH, MOST_WINDOWS = 12, 20
 # A scout is back when it is within so many deviations of the first chains in every coordinate.
 HOME = 4.0
 NEGLIGIBLE = 15.0
+MOST_COMPARED = 10_000_000
 
 
 class Camp(NamedTuple):
@@ -51,31 +53,33 @@ def worthwhile(camps: list[Camp]) -> list[Camp]:
     return [camp for camp in camps if camp.log_mass >= least]
 
 
-def farthest_apart(camps: list[Camp], scales: np.ndarray, count: int) -> np.ndarray:
-    """A point of the first camp, and then always one of the camp farthest from those taken."""
-    centres = np.array([camp.draws.mean(axis=0) for camp in camps]) / scales
-    distances, points = np.full(len(camps), np.inf), []
-    for number in range(count):
-        chosen = int(distances.argmax())
-        points.append(camps[chosen].draws[-1 - number])
-        distances = np.minimum(distances, np.abs(centres - centres[chosen]).max(axis=1))
-    return np.array(points)
+def covers(points: np.ndarray, camp: np.ndarray) -> bool:
+    """Whether the middle of a camp's draws is within the range of a sample, or nearly."""
+    some = points[:: 1 + points.size // MOST_COMPARED]
+    low, high, centre = some.min(axis=0), some.max(axis=0), camp.mean(axis=0)
+    return bool((np.abs(2 * centre - low - high) <= 1.2 * (high - low)).all())
 
 
-class Base(NamedTuple):
+@dataclass
+class Base:
     """Where the first chains settled, in the coordinates of `target`."""
 
     target: Target
     program: Pointwise
     camps: list[Camp]
 
-    @property
+    @cached_property
     def heaviest(self) -> np.ndarray:
         return worthwhile(self.camps)[0].draws
 
-    @property
+    @cached_property
     def spread(self) -> np.ndarray:
-        return np.sqrt(np.mean([camp.draws.var(axis=0) for camp in self.camps], axis=0)) + 1e-100
+        variances = [camp.draws.var(axis=0) for camp in worthwhile(self.camps)]
+        return np.sqrt(np.median(variances, axis=0)) + 1e-100
+
+    def is_home(self, camp: Camp, leeway: float = 1.0) -> bool:
+        gaps = camp.draws.mean(axis=0) - self.heaviest.mean(axis=0)
+        return bool((np.abs(gaps) < leeway * HOME * self.spread).all())
 
 
 def along_scales(base: Base, generator: np.random.Generator, scales: np.ndarray) -> list[Camp]:
@@ -90,10 +94,8 @@ def along_scales(base: Base, generator: np.random.Generator, scales: np.ndarray)
 
 
 def in_all_directions(base: Base, generator: np.random.Generator, scales: np.ndarray) -> list[Camp]:
-    """Not needed if the density is concave given the scales. Every other throw forgets the groups."""
+    """Shared variables are thrown, every other time with the groups' own values forgotten."""
     target, point = base.target, base.heaviest[-1]
-    if tape.concave(target.density, scales):
-        return []
     origins, shared = np.tile(point, (len(RADII), 1)), ~scales
     for group in target.groups:
         origins[::2, group.coordinates] = point[group.coordinates].mean()
@@ -118,23 +120,23 @@ def _away(
     base: Base, generator: np.random.Generator, starts: np.ndarray, stages: list[np.ndarray]
 ) -> list[Camp]:
     """The worthwhile camps of scouts that do not come back. Each stage holds some coordinates."""
-    centre, spread = base.heaviest.mean(axis=0), base.spread
+    dimension = base.target.dimension
 
     def follow(chain: Chains) -> list[Camp]:
-        scales = spread
+        scales = base.spread
         for held in stages:
             mass = -np.inf
             for number in range(MOST_WINDOWS):
                 chain.metric = metric.diagonal(np.where(held, 0.0, scales))
-                chain.set_step(0.5 * len(centre) ** -0.25)
+                chain.set_step(0.5 * dimension**-0.25)
                 window = chain.run(WINDOW_LENGTH, 3 + min(number, 3), 0.7)
                 (camp,) = camps_of(window)
-                if (np.abs(camp.draws.mean(axis=0) - centre) < HOME * spread).all():
+                if base.is_home(camp):
                     return []
                 earlier, scales = scales, metric.from_draws(*window.centred(), scales).scales
                 steady = np.abs(np.log(scales / earlier)).max() < 2.0
                 before, mass = mass, camp.log_mass
-                if steady and abs(mass - before) < 3 + np.sqrt(len(centre)):
+                if steady and abs(mass - before) < 3 + np.sqrt(dimension):
                     break
         moved = np.ptp(camp.draws, axis=0).all()
         return [camp] if moved and base.target.resolves(camp.draws[-2:]).all() else []

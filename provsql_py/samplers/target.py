@@ -106,6 +106,13 @@ class Target:
         return tape.walled(self.density)
 
     @cached_property
+    def scales(self) -> np.ndarray:
+        """For each coordinate, whether the scale of a group reads it."""
+        read = np.zeros(self.dimension, bool)
+        read[tape.coordinates_of([group.scale for group in self.groups])] = True
+        return read
+
+    @cached_property
     def slopes(self) -> Value:
         """The traced gradient of a differentiable target."""
         assert isinstance(self.density, Tracer)

@@ -225,7 +225,7 @@ def _fewer_squares(node: Node, weights: Constant) -> Any:
         triangle: Any = np.empty((0, len(columns) - 1))
         for rows in blocks(node.size, min(len(columns), 64)):
             roots, *design = (np.broadcast_to(column, node.size)[rows] for column in columns)
-            triangle = np.linalg.qr(np.vstack([triangle, (design * roots).T]), mode="r")
+            triangle = np.linalg.qr(np.vstack([triangle, (roots * design).T]), mode="r")
         terms = {term: constant(triangle[:, place]) for place, term in enumerate(residual.terms)}
         shorter = Tracer(residual.graph, terms, constant(triangle[:, -1]), len(triangle))
         return sign * square(shorter)
