@@ -181,9 +181,8 @@ class Climb:
         peaks = np.flatnonzero(self.outcomes == Outcome.PEAK)
         for peak in peaks[np.argsort(-self.values[peaks])]:
             if self.outcomes[peak] == Outcome.PEAK:
-                distances = (((self.points - self.points[peak]) @ self._inverses[peak].T) ** 2).sum(
-                    1
-                )
+                offsets = (self.points - self.points[peak]) @ self._inverses[peak].T
+                distances = np.vecdot(offsets, offsets)
                 drops = self.values[peak] - self.values
                 near = distances < 1.0
                 explained = (distances < 1e3) & (np.abs(2 * drops - distances) < 0.1 * distances)

@@ -95,7 +95,7 @@ def _search(target: Target, generator: np.random.Generator) -> Survey:
     if target.concave and (mode := _only_peak(target, generator)):
         return Survey([mode], complete=True)
     cost = dimension * (target.work + 10 * dimension)
-    count = 16 if cost < 5_000 else 8 if cost < 40_000 and dimension <= 12 else 4
+    count = 16 if cost < 5_000 else 8 if cost < 25_000 and dimension <= 12 else 4
     climb = Climb(target, dispersed(target, generator, count))
     _check_runaways(target, climb)
     modes = _add_peaks([], climb)

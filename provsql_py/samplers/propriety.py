@@ -27,18 +27,18 @@ def improper(target: Target, direction: np.ndarray, symptom: str) -> InferenceFa
     )
 
 
-def rays_of(factor: np.ndarray) -> np.ndarray:
+def rays_of(factor: np.ndarray, *, coordinates: bool = True) -> np.ndarray:
     """Both ways along the principal axes and along the coordinates, one deviation long."""
     axes, deviations, _ = np.linalg.svd(factor)
     rays = (axes * deviations).T
-    if len(factor) > 1:
+    if coordinates and len(factor) > 1:
         rays = np.concatenate([rays, np.diag(np.linalg.norm(factor, axis=1))])
     return np.concatenate([rays, -rays])
 
 
 def look_around(target: Target, point: np.ndarray, factor: np.ndarray) -> np.ndarray:
     """Follow rays from a peak: raise where the density levels off, and return where it rises."""
-    rays = rays_of(factor)
+    rays = rays_of(factor, coordinates=target.draw_prior is None)
     points = point + _RADII[:, None] * rays[:, None, :]
     values = target.log_density(np.vstack([point, *points]))
     heights = (values[1:] - values[0]).reshape(len(rays), -1)

@@ -139,7 +139,23 @@ def exp(value: Any) -> Any:
     inner = _bare(value, "log") if type(value) is Tracer else None
     if inner is not None and inner.bounds().low >= 0:
         return inner
+    if type(value) is Tracer and (shorter := _scaled_before_product(value)) is not None:
+        result = primitive("exp", shorter, bounds=POSITIVE)
+        result.node().operands = (value,)  # as written, its logarithm has sufficient statistics
+        return result
     return unary("exp", value, POSITIVE)
+
+
+def _scaled_before_product(value: Tracer) -> Tracer | None:
+    """s·(M·v) as M·(s·v), which spares a pass over the rows."""
+    coefficient, _, node = factor(value)
+    if node is None or type(coefficient) is not float or not (parts := scalar_and_vector(node)):
+        return None
+    product = parts[1].node()
+    if product.operation != "matvec" or product.size < 8 * product.arguments[0].size:
+        return None
+    vector = primitive("multiply", parts[0] * coefficient, value.of(product.arguments[0]))
+    return value.of(value.graph.node("matvec", (vector.node(),), product.size, product.data))
 
 
 @rule("expit")

@@ -77,6 +77,7 @@ class Tiled:
             if node.size == self._rows
         }
         self._steps = [sum_of.get(node, node) for node in order]
+        self._planned: tuple[slice | None, list[Callable[..., Any]]] = None, []
         self._imports = set(readers) - set(nodes)
         self.entries_per_draw = sum(node.size for node in self._sums)
 
@@ -89,7 +90,8 @@ class Tiled:
         memory = {owner: np.empty(height * width) for owner in set(self._owners.values())}
         for first in range(0, self._rows, width):
             rows = slice(first, min(first + width, self._rows))
-            steps = [self._step(node, rows) for node in self._steps]
+            if rows != self._planned[0]:
+                self._planned = rows, [self._step(node, rows) for node in self._steps]
             for start in range(0, draws, height):
                 runtime.poll()
                 some = slice(start, min(start + height, draws))
@@ -102,7 +104,7 @@ class Tiled:
                     values[node] = (
                         known[node] if node.operation == "constant" else known[node][some]
                     )
-                for step in steps:
+                for step in self._planned[1]:
                     step(values)
 
     def _step(self, node: Node, rows: slice) -> Callable[[dict[Node, np.ndarray]], Any]:
