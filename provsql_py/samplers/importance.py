@@ -25,6 +25,13 @@ def sample(target: Target, generator: np.random.Generator, goal: Goal) -> Sample
     """Start from the Laplace approximation, or from settled particles, and adapt."""
     found = all_peaks(target, generator)
     proposal = found.mixture() if found else metropolis.explore(target, generator).shape()
+    return adapt(target, generator, goal, proposal)
+
+
+def adapt(
+    target: Target, generator: np.random.Generator, goal: Goal, proposal: mixture.Mixture
+) -> Sample:
+    """Refit a proposal while too few of its draws are effective, and then draw from it."""
     dimension = target.dimension
     pilot = 400 + 10 * dimension
     drawn = _source(target, proposal, generator)(pilot)

@@ -11,7 +11,7 @@ Nothing here imports numba or scipy until it is needed; `tape.pointwise` is the 
 from provsql_py.tape.batched import Batched
 from provsql_py.tape.conditions import guard, where
 from provsql_py.tape.curvature import concave
-from provsql_py.tape.derivative import differentiable, gradient, smooth, stepped, walled
+from provsql_py.tape.derivative import differentiable, gradient, length, smooth, stepped, walled
 from provsql_py.tape.functions import expit, softplus
 from provsql_py.tape.graph import Graph
 from provsql_py.tape.tracer import Tracer, Value, parameters
@@ -40,6 +40,7 @@ __all__ = [
     "gather",
     "gradient",
     "guard",
+    "length",
     "matvec",
     "parameters",
     "segment_sum",

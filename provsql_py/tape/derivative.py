@@ -63,6 +63,11 @@ def differentiable(value: Value) -> bool:
     )
 
 
+def length(value: Value) -> int:
+    """The number of operations that compute a value."""
+    return len(schedule([value.node()])) if type(value) is Tracer else 0
+
+
 def smooth(value: Value) -> bool:
     """Whether the value has no steps or kinks where it is finite, as far as the graph shows."""
     return _inner_operations(value).isdisjoint({*STEPS, "absolute", "maximum"})
