@@ -32,6 +32,7 @@ _MOST_NUMBERS = 150_000_000
 _NUMBERS_PER_BATCH = 150_000
 _ALWAYS_DENSE = 6
 _FEWEST_EFFECTS, _FEW_DENSE, _MOST_DENSE, _CROSSED_SHARE = 300, 40, 1200, 0.05
+_LEAST_BORDER = 20_000
 _MOST_SPARSE_PER_ROW = 16
 # A scale that ties variables together is never let fall so low that the data's precision rounds
 # away beside it. By then the integral has reached its limit.
@@ -257,10 +258,9 @@ def _effects(positions: Positions, groups: Sequence[Group]) -> np.ndarray:
     columns = [[m.slots for m in g.residual if m.slots is not None] for g in groups]
     masks = (np.bincount(own, minlength=size) > 0 for slots in columns for own in polling(slots))
     is_effect = max(masks, key=np.sum)
-    others, neighbours, is_crossed = len(positions) - is_effect.sum(), np.full(size, -1), False
-    if others > _MOST_DENSE:
+    if (others := len(positions) - is_effect.sum()) > _MOST_DENSE:
         raise Declined("too many variables would be dense")
-    has_levels = False
+    neighbours, has_levels, is_crossed = np.full(size, -1), False, False
     for slots in columns:
         holding = [own for own in slots if is_effect[own].any()]
         if np.max(sum(is_effect[own] for own in holding)) > 1:
@@ -269,6 +269,8 @@ def _effects(positions: Positions, groups: Sequence[Group]) -> np.ndarray:
             if own is not holding[0] and len(own) == len(holding[0]) and np.ptp(own):
                 neighbours[holding[0]], has_levels = own, True
                 is_crossed |= np.mean(neighbours[holding[0]] != own) > _CROSSED_SHARE
+    if not has_levels and others * is_effect.sum() < _LEAST_BORDER:
+        raise Declined("the border is small enough to be dense")
     if has_levels and not is_crossed and others > _FEW_DENSE:
         raise Declined("the effects are nested")
     return is_effect[positions]
