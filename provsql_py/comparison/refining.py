@@ -16,6 +16,7 @@ from provsql_py.inference.solution import Report, Request, Solution
 from provsql_py.lowering.lowered import Lowered, lower
 from provsql_py.model.parts import Model
 from provsql_py.runtime import blocks
+from provsql_py.samplers import nested
 from provsql_py.samplers.target import Goal, Sample, Target
 
 #: The standard error at which the work stops.
@@ -49,11 +50,12 @@ class Options(NamedTuple):
 def refined(model: Model, solution: Solution, request: Request, *, may_sample: bool) -> Report:
     """A sampler's report, with bridge sampling's marginal likelihood where that is the better.
 
-    A forced method keeps its own estimate, if it makes one.
+    A forced method keeps its own estimate, if it makes one. So does NUTS, which makes one only by
+    bridging each of several modes.
     """
     report = solution.report
     own_error = inf if report.log_evidence is None else report.log_evidence_se or 0.0
-    if own_error <= PRECISE or (request.forced and own_error < inf):
+    if own_error <= PRECISE or (own_error < inf and (request.forced or report.method == "nuts")):
         return report
     with suppress(Declined):
         estimate = estimate_of(model, solution, request, Options(may_sample=may_sample))
@@ -87,7 +89,8 @@ def estimate_of(model: Model, solution: Solution, request: Request, options: Opt
         count = ceil(growth * size)
         if is_sampled(solution):
             method = solution.report.method
-            if not options.may_sample or (method not in _QUICK_TO_REPEAT and not request.forced):
+            is_quick = method in _QUICK_TO_REPEAT and not nested.suits(target)
+            if not options.may_sample or not (is_quick or request.forced):
                 break
             options = options._replace(may_sample=not draws.chains)
             samples = ceil(growth * request.settings.rv_mc_samples)
