@@ -1,5 +1,6 @@
 """Arithmetic and comparisons. Each joins its arguments' text."""
 
+import re
 from collections.abc import Callable, Sequence
 
 import orjson
@@ -12,17 +13,34 @@ from provsql_py.pg import arguments, events
 from provsql_py.pg.arguments import BRACKET, decoded, literal, operand
 from provsql_py.pg.constructors import as_random
 
+_LONG_SUM = b"add(" * 32
+_SHORT_SUM_BYTES = 512  # less than any such sum of terms
+_PREDICTOR_BYTES = 65_536
+_TERM = re.compile(rb"mul\((?:[-+.e0-9]+,[^#]*|[^#]*,[-+.e0-9]+)\)$")  # `#` marks the unnamed
+
 
 def binary(op: str) -> Callable[[bytes, bytes], bytes]:
     """An operator on two random variables."""
     form = op.encode() + b"(%b,%b)"
 
     def apply(left: bytes, right: bytes) -> bytes:
-        if BRACKET in left and BRACKET in right and len(left) + len(right) <= INLINE_BYTES:
+        size = len(left) + len(right)
+        if size > _SHORT_SUM_BYTES and op == "add" and _extends_predictor(left, right):
+            return b"%b,%b)" % (left[:-1], right)
+        if size <= INLINE_BYTES and BRACKET in left and BRACKET in right:
             return form % (left, right)
         return _operation(op, decoded(left), decoded(right))
 
     return apply
+
+
+def _extends_predictor(total: bytes, term: bytes) -> bool:
+    """Whether a long sum gains a named coefficient times a number.
+
+    Such a sum grows wider rather than deeper, since a deep value becomes a token, and then its rows
+    do not fold. Other sums are taken for chains, whose steps must stay inside each other.
+    """
+    return total.startswith(_LONG_SUM) and len(total) < _PREDICTOR_BYTES and bool(_TERM.match(term))
 
 
 def number_on_right(op: str) -> Callable[[bytes, float], bytes]:
