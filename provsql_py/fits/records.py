@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from provsql_py.circuit.gates import Gate
-from provsql_py.fits.format import Record, malformed
+from provsql_py.errors import Declined
+from provsql_py.fits.format import Record
 from provsql_py.inference.solution import Draws, Report, Solution
 from provsql_py.lowering.lowered import Recovered
 from provsql_py.model.parts import Model
@@ -48,7 +49,7 @@ def restore(model: Model, record: Record) -> Kept:
             values = dict(zip(leaves, np.split(record.values[rows].T, ends, axis=1), strict=True))
             draws = Draws(record.values.shape[1], values, record.log_weights, record.chains)
             return Kept(record.report, draws, model, level)
-    raise malformed("it lacks draws of some of its evidence's variables")
+    raise Declined("it lacks draws of some of its evidence's variables")
 
 
 def labels(leaves: Sequence[Gate]) -> list[str]:

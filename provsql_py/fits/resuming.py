@@ -40,7 +40,10 @@ def fits_in(evidence: Gate) -> list[Gate]:
 
 
 def _opened(fit: Gate, request: Request) -> Posterior:
-    """Settings choose no method here. A closed form is not stored, but worked out again."""
+    """Settings choose no method here. A closed form is not stored, but worked out again.
+
+    So is a part that this version lays out in another way than the version which made the fit.
+    """
     stored, settings = format.read(fit.data), request.settings
     if stored.records:
         samples = settings.rv_mc_samples or Settings().rv_mc_samples
@@ -51,11 +54,11 @@ def _opened(fit: Gate, request: Request) -> Posterior:
     recorded = {}
     for record in polling(stored.records):
         part, counts = posterior.part_with(record.variables[0]), record.report[2:4]
-        if part is None or counts != (part.model.index.size, part.model.observations):
-            raise format.malformed("it belongs to another evidence")
-        recorded[part] = record
+        if part and counts == (part.model.index.size, part.model.observations):
+            recorded[part] = record
+    outdated = len(recorded) < len(stored.records)
     for part in posterior.parts:
-        method = stored.method if part in recorded else "exact"
+        method = stored.method if outdated or part in recorded else "exact"
         part.request = part.request._replace(settings=settings._replace(inference_method=method))
         if part in recorded:
             part.keep(Restorer(part.model, part.request, recorded[part]), recorded[part].report)

@@ -13,7 +13,7 @@ from scipy import integrate, stats
 
 from provsql_py.circuit.reading import parse
 from provsql_py.circuit.writing import write
-from provsql_py.errors import Declined, MalformedValue, ProvsqlError, Unsupported
+from provsql_py.errors import Declined, ProvsqlError, Unsupported
 from provsql_py.fits import format, lattices
 from provsql_py.fits.fitting import fit
 from provsql_py.inference import routes
@@ -76,10 +76,13 @@ def test_a_later_format_is_named():
         format.read("!3:anything")
 
 
-def test_a_tag_on_another_evidence_is_refused():
-    for evidence in (MORE, EVIDENCE.replace("@mu", "@nu")):
-        with pytest.raises(MalformedValue, match="another evidence"):
-            summary(tag_of("mh"), evidence)
+@pytest.mark.parametrize("name", ["mu", "nu"])
+def test_draws_that_do_not_match_the_model_are_made_again(name):
+    """As when a later version finds other variables, or fewer observations, in one evidence."""
+    evidence = f"observe(normal(normal(0,3)@{name},4)@y,50)"
+    ((found, mean, *_, error, _, _),) = summary(tag_of("mh"), evidence)
+    assert found == name
+    assert abs(mean - 18) < 4 * error < 0.5
 
 
 def test_a_lattice_in_other_coordinates_is_computed_again():
