@@ -7,8 +7,9 @@ import tempfile
 from benchmarks.harness import Table, check, connect, server, timed
 from provsql_py.server.postgres import embedded
 
-P, RATE = "beta(1, 1, 'p')", "gamma(1, 1, 'rate')"
+P, RATE, MU = "beta(1, 1, 'p')", "gamma(1, 1, 'rate')", "normal(0, 1, 'mu')"
 SERIES = "generate_series(1, {n}) i"
+WRITTEN_OUT = " + ".join(f"normal(1, 10, 'b[{k}]') * x[{k}]" for k in range(1, 201))
 # Each is a name, its usual size, a query whose unnamed variables defeat the cache, and the truth.
 SHAPES = [
     (
@@ -30,6 +31,14 @@ SHAPES = [
         "SELECT 0.4",
     ),
     (
+        "groups of 3 rows that all differ",
+        10_000,
+        f"""SELECT avg(mean / i) FROM (
+              SELECT i, expected({MU}, and_agg(observe(normal({MU}, 1), i * j))) mean
+              FROM {SERIES}, generate_series(1, 3) j GROUP BY i) t""",
+        "SELECT 1.5",
+    ),
+    (
         "named groups in one summary",
         10_000,
         f"""SELECT avg(mean) FROM summary((
@@ -45,6 +54,23 @@ SHAPES = [
               FROM (SELECT ARRAY(SELECT random() FROM generate_series(1, 200) WHERE i > 0) x
                     FROM {SERIES} OFFSET 0) t,
                    (SELECT array_agg(normal(1, 10, 'b[' || k || ']')) b FROM generate_series(1, 200) k) m))""",
+        "SELECT 1.0",
+    ),
+    (
+        "rows of 200 covariates, written out",
+        500,
+        f"""SELECT avg(mean) FROM summary((
+              SELECT and_agg(observe(normal({WRITTEN_OUT}, 0.01), (SELECT sum(v) FROM unnest(x) v)))
+              FROM (SELECT ARRAY(SELECT random() FROM generate_series(1, 200) WHERE i > 0) x
+                    FROM {SERIES} OFFSET 0) t))""",
+        "SELECT 1.0",
+    ),
+    (
+        "running posteriors over a window",
+        1_000,
+        f"""SELECT avg(mean * (i + 2) - i / 3) FROM (
+              SELECT i, expected({P}, and_agg(observe(bernoulli({P}), i % 3 = 0)) OVER (ORDER BY i)) mean
+              FROM {SERIES}) t""",
         "SELECT 1.0",
     ),
     (

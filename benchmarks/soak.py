@@ -17,8 +17,8 @@ import bad_calls
 import long_work
 from forgeries import Forger
 
-ROWS = 100_000
-CANCEL_AFTER = (0.07, 0.2, 0.45, 1.0, 2.2)  # seconds of the backend's processor time
+ROWS = 1_000_000
+CANCEL_AFTER = (0.07, 0.2, 0.45, 1.0, 2.2, 3.5)  # seconds of the backend's processor time
 QUERIES = 100_000
 FORGERIES = 1000
 BOUNDS_CHECKED = """DO $$
@@ -44,10 +44,10 @@ def seconds_to_stop(connection, other, statement, after):
 
 
 def cancelling(dsn, table):
+    """Each workload has a new connection, so its first cancels come among the imports."""
     with long_work.prepare(connect(dsn)) as other:
         for name, work in long_work.catalogue(ROWS).items():
             with connect(dsn) as connection:
-                connection.execute(backend.IMPORT_EVERYTHING)
                 statement = long_work.staged(connection, work)
                 delays = [seconds_to_stop(connection, other, statement, t) for t in CANCEL_AFTER]
             worst = max(delay for delay in delays if delay is not None)

@@ -59,8 +59,8 @@ def catalogue(rows):
             "SELECT "
             + folded(f"observe(normal({mu}, 1), sin(i))", max(rows, 10**6), "partial_evidence"),
         ),
-        "parsing": Work(deep.format(5 * rows), "SELECT count(*) FROM gates(ev)"),
-        "deep circuit": Work(deep.format(rows), "SELECT expected(ev)"),
+        "parsing": Work(deep.format(100_000), "SELECT count(*) FROM gates(ev)"),
+        "deep circuit": Work(deep.format(min(rows, 50_000)), "SELECT expected(ev)"),
         "conjugate groups": Work(
             groups, "SELECT count(hdi(variable(ev, name), ev)) FROM summary(ev)"
         ),
@@ -95,7 +95,7 @@ def catalogue(rows):
         "rv_sample": Work(waves, "SELECT count(*) FROM rv_sample(ev, 1000000)"),
         "long sample": Work(
             "abs(student_t(3, 0, 1)) ^ beta(2, 2)",
-            f"SELECT count(*) FROM rv_sample(ev, {100 * rows})",
+            f"SELECT count(*) FROM rv_sample(ev, {min(100 * rows, 10**7)})",
         ),
         "draws": Work(groups, f"SELECT count(*) FROM draws(ev, {10**7 // rows})"),
         "discrete": Work(
