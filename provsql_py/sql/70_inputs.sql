@@ -173,13 +173,15 @@ BEGIN
 END $$;
 
 CREATE FUNCTION set_probs(tokens uuid[], p float8[]) RETURNS void
-  LANGUAGE plpgsql VOLATILE STRICT PARALLEL UNSAFE
+  LANGUAGE plpgsql VOLATILE PARALLEL UNSAFE
   SECURITY DEFINER SET search_path = pg_catalog, pg_temp
   SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
 DECLARE
   allowed text[] COLLATE "C" := ARRAY(SELECT t.prefix FROM provsql.tracked_table t WHERE provsql._may_set(t));
   written bigint;
 BEGIN
+  tokens := coalesce(tokens, '{}');  -- the array_agg of no rows
+  p := coalesce(p, '{}');
   IF cardinality(tokens) <> cardinality(p) THEN
     RAISE invalid_parameter_value USING MESSAGE = format(
       'set_probs: there are %s tokens and %s probabilities', cardinality(tokens), cardinality(p));

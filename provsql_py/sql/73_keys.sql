@@ -1,5 +1,5 @@
--- Rows that exclude each other. Triggers keep a block for each key as the rows change, and an event
--- trigger does as the partitions change. Only _exclude runs with other rights than the caller's.
+-- Rows that exclude each other. Triggers keep a block for each key as the rows change.
+-- Only _exclude runs with other rights than the caller's.
 
 -- A table, with its partitions or children at any depth.
 CREATE FUNCTION _family(tbl regclass) RETURNS SETOF regclass
@@ -11,13 +11,17 @@ BEGIN ATOMIC
 END;
 
 -- The tables under repair_key. `size` is that of the family when it was last covered, and 0 for
--- all but the table that repair_key was called on.
+-- all but the table that repair_key was called on. Any role can write a trigger of this name, so
+-- it counts only if its arguments are a list of names and a number.
 CREATE FUNCTION _keyed_tables() RETURNS TABLE (tbl regclass, columns text, size bigint)
   LANGUAGE sql STABLE PARALLEL SAFE
 BEGIN ATOMIC
-  SELECT tgrelid::regclass, convert_from(substr(tgargs, 1, cut - 1), getdatabaseencoding()),
-         encode(rtrim(substr(tgargs, cut + 1), '\x00'), 'escape')::bigint
-  FROM pg_trigger, position('\x00' IN tgargs) cut WHERE tgname = 'provsql_repair_key' AND tgnargs = 2;
+  SELECT * FROM (
+    SELECT tgrelid::regclass, convert_from(substr(tgargs, 1, cut - 1), getdatabaseencoding()),
+           substring(encode(rtrim(substr(tgargs, cut + 1), '\x00'), 'escape') FROM '^[0-9]{1,9}$')::bigint
+    FROM pg_trigger, position('\x00' IN tgargs) cut WHERE tgname = 'provsql_repair_key' AND tgnargs = 2 OFFSET 0
+  ) written (tbl, columns, size)
+  WHERE size IS NOT NULL AND columns ~ '^(([a-z0-9_]+|("[^"]*")+)(, |$))*$';
 END;
 
 -- Makes a block of the tokens with each number. A row that is left out of its block has been
@@ -119,12 +123,34 @@ BEGIN
   RETURN NULL;
 END $$;
 
+-- Why triggers could not follow a family's rows, or NULL. A statement fires those of the table that it
+-- names only, and the end of a session fires none.
+CREATE FUNCTION _unwatchable(tbl regclass) RETURNS text
+  LANGUAGE sql STABLE STRICT PARALLEL SAFE
+BEGIN ATOMIC
+  WITH family AS (SELECT member::oid FROM _family(tbl) member)
+  SELECT format('%s could be written through %s, which lacks its key', inhrelid::regclass, inhparent::regclass)
+  FROM pg_inherits JOIN family ON inhrelid = member WHERE inhparent NOT IN (TABLE family)
+  UNION ALL
+  SELECT format('%s is temporary, and its parent is not', member::regclass)
+  FROM family JOIN pg_class child ON child.oid = member JOIN pg_class root ON root.oid = tbl
+  WHERE child.relpersistence = 't' AND root.relpersistence <> 't'
+  LIMIT 1;
+END;
+
 CREATE FUNCTION _watch_family(tbl regclass, columns text) RETURNS void
   LANGUAGE plpgsql VOLATILE STRICT PARALLEL UNSAFE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   members regclass[] := ARRAY(SELECT provsql._family(tbl));
+  obstacle text := provsql._unwatchable(tbl);
+  -- Dropping a child does not lock an ordinary parent, unless that has a trigger to lose with it.
+  children oid[] := ARRAY(SELECT member FROM pg_class c, unnest(members) member
+                          WHERE c.oid = tbl AND c.relkind = 'r' AND member <> tbl);
   statement text;
 BEGIN
+  IF obstacle IS NOT NULL THEN
+    RAISE feature_not_supported USING MESSAGE = 'repair_key: ' || obstacle;
+  END IF;
   FOR statement IN
     SELECT format('CREATE OR REPLACE TRIGGER provsql_repair_key%s AFTER %s ON %s %s '
                   'FOR EACH STATEMENT EXECUTE FUNCTION provsql._repair_new_rows(%L, %s)',
@@ -136,6 +162,14 @@ BEGIN
          (VALUES ('', 'INSERT', 'NEW TABLE new_rows'), ('_delete', 'DELETE', 'OLD TABLE old_rows'),
                  ('_update', 'UPDATE', 'OLD TABLE old_rows NEW TABLE new_rows'),
                  ('_truncate', 'TRUNCATE', NULL)) changes (suffix, change, transition)
+    UNION ALL
+    SELECT CASE WHEN child IS NULL THEN format('DROP TRIGGER %I ON %s', tgname, tbl) ELSE format(
+      'CREATE CONSTRAINT TRIGGER %I AFTER DELETE ON %s FROM %s FOR EACH ROW WHEN (false) '
+      'EXECUTE FUNCTION provsql._repair_new_rows()', 'provsql_child_' || gen_random_uuid(), tbl, child::regclass) END
+    FROM unnest(children) child
+    FULL JOIN (SELECT tgname, tgconstrrelid FROM pg_trigger
+               WHERE tgrelid = tbl AND starts_with(tgname, 'provsql_child_')) links ON tgconstrrelid = child
+    WHERE child IS NULL OR tgname IS NULL
   LOOP
     EXECUTE statement;
   END LOOP;
@@ -158,30 +192,3 @@ BEGIN
   PERFORM provsql._watch_family(tbl, columns);
 END $$;
 COMMENT ON FUNCTION repair_key IS 'Makes rows that agree on these columns exclude each other.';
-
--- Covers the families that the command has grown or shrunk, and the tables that it has detached.
--- Its locks tell which those are, except that dropping a child does not lock an ordinary parent.
-CREATE FUNCTION _follow_partitions() RETURNS event_trigger
-  LANGUAGE plpgsql VOLATILE PARALLEL UNSAFE
-  SET search_path = pg_catalog, pg_temp SET row_security = off SET jit = off AS $$
-DECLARE
-  keyed record;
-BEGIN
-  FOR keyed IN
-    SELECT k.* FROM provsql._keyed_tables() k JOIN pg_class c ON c.oid = k.tbl
-    WHERE CASE k.size WHEN 0 THEN NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = k.tbl)
-                      ELSE k.size <> (SELECT count(*) FROM provsql._family(k.tbl)) END
-      AND ((TG_TAG LIKE 'DROP%' AND c.relkind = 'r' AND k.size > 0) OR EXISTS (
-        SELECT FROM pg_locks l JOIN provsql._family(k.tbl) member ON l.relation = member
-        WHERE l.pid = pg_backend_pid() AND l.mode ~ 'Update|AccessExclusive'))
-  LOOP
-    PERFORM provsql._watch_family(keyed.tbl, keyed.columns);
-    IF TG_TAG <> 'CREATE TABLE' THEN  -- a new partition is empty
-      EXECUTE provsql._begin_repair(keyed.tbl, keyed.columns, 'true', true);
-    END IF;
-  END LOOP;
-END $$;
-
-CREATE EVENT TRIGGER provsql_repair_key ON ddl_command_end
-  WHEN TAG IN ('CREATE TABLE', 'CREATE FOREIGN TABLE', 'ALTER TABLE', 'DROP TABLE', 'DROP SCHEMA')
-  EXECUTE FUNCTION _follow_partitions();

@@ -190,8 +190,10 @@ def test_many_probabilities_at_once_are_as_one_at_a_time(facts):
             facts.execute(many(wrong))
     with facts.raises("55000", "already set"):
         facts.execute(many("n / 10.0") + ", generate_series(1, 2) n")
-    with facts.raises("22023", "1 tokens and 0 probabilities"):
-        facts.execute("SELECT set_probs(ARRAY[gen_random_uuid()], '{}')")
+    for none in "'{}'", "NULL":
+        with facts.raises("22023", "1 tokens and 0 probabilities"):
+            facts.execute(f"SELECT set_probs(ARRAY[gen_random_uuid()], {none})")
+    facts.execute(many("0.5") + " WHERE false")
     facts.execute("SELECT repair_key('facts', 'key')")
     with facts.raises("22023", "more than 1"):
         facts.execute(many("0.4"))
