@@ -8,7 +8,7 @@ CREATE FUNCTION _bare_extreme(statement text) RETURNS text
   LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE
   SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 DECLARE
-  spelt CONSTANT text := '(?<!\.)\m(greatest|least)\s*\(';
+  spelt CONSTANT text := '(?<!\.)\m(greatest|least)\s*(\(|/\*|--)';
   parsed CONSTANT text := format('MINMAXEXPR :minmaxtype (%s|%s) ',
                                  'provsql.random_variable'::regtype::oid, 'provsql.event'::regtype::oid);
 BEGIN

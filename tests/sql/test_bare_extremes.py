@@ -33,6 +33,8 @@ def defined(module_db):
     [
         ("SELECT greatest(x, y) FROM pairs", "this statement"),
         ("SELECT least(x > 0, y > 0) FROM pairs", "this statement"),
+        ("SELECT greatest /* of two */ (x, y) FROM pairs", "this statement"),
+        ("SELECT least -- of two\n(x, y) FROM pairs", "this statement"),
         ("TABLE outer_view", "Larger"),
         ("TABLE through_function", "function inlined"),
         ("SELECT parsed(x, y) FROM pairs", "function parsed"),
