@@ -61,9 +61,15 @@ $$ LANGUAGE plpython3u; CREATE EXTENSION provsql_py VERSION '{version}'"""
     )
     before.execute(TABLES)
     restore(before, version)
+    before.execute("CREATE ROLE keeper; GRANT ALL ON SCHEMA public TO keeper; SET ROLE keeper")
     before.execute(
         """CREATE TABLE terms (i integer, x random_variable UNIQUE);
-           CREATE VIEW running AS SELECT expected(sum(x) OVER (ORDER BY i)) AS total FROM terms"""
+           CREATE VIEW running AS SELECT expected(sum(x) OVER (ORDER BY i)) AS total FROM terms;
+           CREATE TABLE grown (key integer, part integer) PARTITION BY LIST (part);
+           CREATE TABLE early PARTITION OF grown FOR VALUES IN (1);
+           SELECT repair_key('grown', 'key');
+           CREATE TABLE late PARTITION OF grown DEFAULT;
+           INSERT INTO early VALUES (1, 1); INSERT INTO late VALUES (1, 2)"""
     )
 
     after = connect(cluster.dsn())
@@ -73,6 +79,7 @@ $$ LANGUAGE plpython3u; CREATE EXTENSION provsql_py VERSION '{version}'"""
     after.execute("ALTER EXTENSION provsql_py UPDATE")
     checked_answers(after)
     check_more_can_be_added(after)
+    assert after.rows("SELECT get_prob(provsql) FROM grown") == [(0.5,), (0.5,)]
     after.execute("INSERT INTO terms SELECT i, normal(i, 1) FROM generate_series(1, 100) i")
     assert after.one("SELECT max(total) FROM running") == 5050
 
