@@ -10,7 +10,7 @@ from functools import cache
 
 import numpy as np
 
-from provsql_py.families._arrays import LOG_SQRT_2PI, Real, choose, patch, special
+from provsql_py.families._arrays import LOG_SQRT_2PI, Real, choose, is_number, patch, special
 
 LARGE = 1024  # below this, textbook formulas lose less than 1e-11
 _STIRLING_FROM = 20
@@ -72,6 +72,17 @@ def log_gamma_ratio(x: Real, step: Real) -> Real:
     stirling = growth + _stirling_series(end) - _stirling_series(x)
     small = np.minimum(x, end) < _STIRLING_FROM
     return choose(small, special.gammaln(end) - special.gammaln(x), stirling)
+
+
+def log_rising(x: Real, step: Real) -> Real:
+    """`log_gamma_ratio` for a formula, whose arguments may be traced."""
+    if not is_number(x):
+        from provsql_py import tape
+
+        return tape.log_rising(x, step)
+    if is_number(step) and is_large(x):
+        return log_gamma_ratio(x, step)
+    return special.gammaln(x + step) - special.gammaln(x)
 
 
 def _deviance_series(count: Real, gap: Real, ratio: Real) -> Real:

@@ -3,10 +3,16 @@
 import numpy as np
 
 from provsql_py.families import binomial
-from provsql_py.families._arrays import Real, special
+from provsql_py.families._arrays import Real
 from provsql_py.families._domains import COUNT, POSITIVE, Parameter
 from provsql_py.families._moments import discrete_pearson
-from provsql_py.families._saddlepoint import beta_peak, is_large, log_beta_kernel, log_binomial
+from provsql_py.families._saddlepoint import (
+    beta_peak,
+    is_large,
+    log_beta_kernel,
+    log_binomial,
+    log_rising,
+)
 from provsql_py.families._summed import Summed
 from provsql_py.families.base import Size
 
@@ -20,8 +26,8 @@ class BetaBinomial(Summed):
         return 0.0, n
 
     def formula(self, x: Real, n: Real, alpha: Real, beta: Real) -> Real:
-        log_posterior_beta = special.betaln(alpha + x, beta + (n - x))
-        return binomial.log_choose(n, x) + log_posterior_beta - special.betaln(alpha, beta)
+        rises = log_rising(alpha, x) + log_rising(beta, n - x) - log_rising(alpha + beta, n)
+        return binomial.log_choose(n, x) + rises
 
     def _log_density(self, x: Real, n: Real, alpha: Real, beta: Real) -> Real:
         if not is_large(n, alpha, beta):

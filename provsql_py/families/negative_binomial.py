@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from provsql_py.families import poisson
-from provsql_py.families._arrays import Law, Parameters, Real, plain, quietly, special
+from provsql_py.families._arrays import Law, Parameters, Real, is_number, plain, quietly, special
 from provsql_py.families._closure import law, pooled
 from provsql_py.families._domains import POSITIVE, POSITIVE_PROBABILITY, Parameter
 from provsql_py.families._incomplete import beta_tails
@@ -16,6 +16,7 @@ from provsql_py.families._saddlepoint import (
     log_binomial,
     log_factorial,
     log_gamma_ratio,
+    log_rising,
 )
 from provsql_py.families.base import Family, Size
 from provsql_py.families.conjugacy import ChanceRule, Rule
@@ -31,7 +32,11 @@ class NegativeBinomial(Family):
         return 0.0, 0.0 if isinstance(p, float) and p == 1 else math.inf
 
     def formula(self, x: Real, r: Real, p: Real) -> Real:
-        ways = special.gammaln(x + r) - special.gammaln(r) - special.gammaln(x + 1)
+        if not is_number(p):
+            from provsql_py import tape
+
+            p = tape.as_chance(p)
+        ways = log_rising(r, x) - special.gammaln(x + 1)
         return ways + r * np.log(p) + special.xlog1py(x, -p)
 
     def _log_density(self, x: Real, r: Real, p: Real) -> Real:

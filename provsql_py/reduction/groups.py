@@ -11,13 +11,12 @@ from provsql_py.circuit import gates
 from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.walking import is_random, leaves, outermost_leaves
 from provsql_py.errors import Declined
-from provsql_py.families import conjugacy, special
+from provsql_py.families import conjugacy
 from provsql_py.inference import messages
 from provsql_py.model.likelihood import Term
 from provsql_py.model.parts import Model
 from provsql_py.model.substitution import Substitution
 from provsql_py.model.variables import width
-from provsql_py.tape.tracer import size_of
 
 _PRIORS = {
     "beta": "beta",
@@ -25,33 +24,16 @@ _PRIORS = {
     "exponential": "gamma",
     "inverse_gamma": "inverse_gamma",
 }
-_STIRLING = 1e5
-
-
-def _log_rising(base: Any, count: Any) -> Any:
-    """ln Γ(base + count) − ln Γ(base).
-
-    That difference cancels for a large base, so around `_STIRLING` it fades into Stirling's series.
-    """
-    if size_of(base) == 1 < size_of(count):
-        distinct, which = np.unique(count, return_inverse=True)
-        if len(distinct) < len(count):
-            return tape.gather(_log_rising(base, distinct), which)
-    top, lead = base + count, 6 * (np.log(base) - np.log(_STIRLING))
-    series = (base - 0.5) * np.log1p(count / base)
-    series += count * (np.log(top) - 1 - 1 / (12 * base * top + 1))
-    exact = special.gammaln(top) - special.gammaln(base)
-    return tape.expit(lead) * series + tape.expit(-lead) * exact
 
 
 def _beta_predictive(successes: Any, failures: Any, alpha: Any, beta: Any) -> Any:
-    rises = _log_rising(alpha, successes) + _log_rising(beta, failures)
-    return rises - _log_rising(alpha + beta, successes + failures)
+    rises = tape.log_rising(alpha, successes) + tape.log_rising(beta, failures)
+    return rises - tape.log_rising(alpha + beta, successes + failures)
 
 
 def _gamma_predictive(count: Any, exposure: Any, shape: Any, rate: Any) -> Any:
     decay = shape * np.log1p(exposure / rate) + count * np.log(rate + exposure)
-    return _log_rising(shape, count) - decay
+    return tape.log_rising(shape, count) - decay
 
 
 def _guarded(predictive: Callable[..., Any], *args: Any) -> Any:

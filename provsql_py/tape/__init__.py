@@ -12,7 +12,7 @@ from provsql_py.tape.batched import Batched
 from provsql_py.tape.conditions import guard, where
 from provsql_py.tape.curvature import concave
 from provsql_py.tape.derivative import differentiable, gradient, length, smooth, stepped, walled
-from provsql_py.tape.functions import expit, softplus
+from provsql_py.tape.functions import as_chance, expit, log_rising, softplus
 from provsql_py.tape.graph import Graph
 from provsql_py.tape.tracer import Tracer, Value, parameters
 from provsql_py.tape.vectors import (
@@ -32,6 +32,7 @@ __all__ = [
     "Tracer",
     "Value",
     "apply",
+    "as_chance",
     "concatenate",
     "concave",
     "coordinates_of",
@@ -41,6 +42,7 @@ __all__ = [
     "gradient",
     "guard",
     "length",
+    "log_rising",
     "matvec",
     "parameters",
     "segment_sum",

@@ -25,6 +25,7 @@ from provsql_py.tape.tracer import (
 
 # How far a rule looks into its argument. It bounds the recursion on chains of any depth.
 REWRITE_DEPTH = 4
+_STIRLING = 1e5
 
 POSITIVE = Bounds(0.0, inf, True)
 NOT_NEGATIVE = Bounds(0.0, inf)
@@ -112,7 +113,52 @@ RULES["ceil"] = lambda value: -unary("floor", -value)
 RULES["log_expit"] = lambda value: -softplus(-value)
 RULES["logit"] = lambda value: log(value) - log1p(-value)
 RULES["logaddexp"] = partial(primitive, "logaddexp")
-RULES["betaln"] = lambda a, b: gammaln(a) + gammaln(b) - gammaln(a + b)
+
+
+@rule("betaln")
+def betaln(first: Any, second: Any) -> Any:
+    if type(second) is not Tracer and size_of(second) == 1:
+        return gammaln(second) - log_rising(first, second)
+    return gammaln(first) + gammaln(second) - gammaln(first + second)
+
+
+def log_rising(base: Any, count: Any) -> Any:
+    """ln Γ(base + count) − ln Γ(base).
+
+    That difference cancels for a large base, so around `_STIRLING` it fades into Stirling's series.
+    """
+    from scipy import special
+
+    if type(count) is np.ndarray and size_of(base) == 1 < size_of(count):
+        distinct, which = np.unique(count, return_inverse=True)
+        if len(distinct) < len(count):
+            return RULES["take"](log_rising(base, distinct), which)
+    top, lead = base + count, 6 * (np.log(base) - np.log(_STIRLING))
+    series = (base - 0.5) * np.log1p(count / base)
+    series = series + count * (np.log(top) - 1 - 1 / (12 * base * top + 1))
+    exact = special.gammaln(top) - special.gammaln(base)
+    return special.expit(lead) * series + special.expit(-lead) * exact
+
+
+def as_chance(value: Any) -> Any:
+    """a / (a + b) of positive terms as expit(ln a − ln b), which keeps its digits near 1."""
+    if type(value) is not Tracer:
+        return value
+    part, _, node = factor(value)
+    if node and node.operation == "multiply" and len(node.operands) == 2:
+        other, inverse = sorted(node.operands, key=lambda each: _is_inverse(factor(each)[2]))
+        coefficient, _, node = factor(inverse)
+        part = other * (part * coefficient)
+    if node is None or not _is_inverse(node):
+        return value
+    rest = node.operands[0] - part
+    if not (bounds_of(part).positive and bounds_of(rest).positive):
+        return value
+    return resized(expit(log(part) - log(rest)), value.size)
+
+
+def _is_inverse(node: Node | None) -> bool:
+    return node is not None and node.operation == "reciprocal" and bool(node.operands)
 
 
 @rule("gammaln")
