@@ -56,6 +56,10 @@ def solve(model: Model, request: Request, reasons: list[str], first: int = 0) ->
             break
         try:
             solution = _method(route.module)(model, request)
+            if route.method != "exact" and not request.forced:
+                from provsql_py.inference.quadrature import require_peaks
+
+                require_peaks(model, solution)
         except Declined as declined:
             if route.explains:
                 reasons.append(f"{route.module}: {declined.reason}")

@@ -22,6 +22,7 @@ NEGLIGIBLE = 12.0
 FEWEST_SCATTERED, MOST_SCATTERED = 12, 300
 SCATTER_WORK = 100_000
 SCALE_SHIFTS = (-4.0, 3.0, 5.0)
+MOST_ZOOMED_DIMENSIONS, ZOOMS = 5, 8
 RADII = 6.0 * 1.41 ** np.arange(14)
 
 
@@ -108,6 +109,8 @@ def _search(target: Target, generator: np.random.Generator) -> Survey:
     rising = propriety.look_around(target, modes[0].point, modes[0].factor)
     beyond = rising, _along_axes(target, modes[0]), _across_valleys(target, generator, modes[0])
     starts = np.concatenate([points[:count] for points in beyond])
+    if dimension <= MOST_ZOOMED_DIMENSIONS:
+        starts = np.vstack([starts, *_against_the_prior(target, modes[0])])
     if target.groups and with_gradient:
         starts = np.vstack([starts, *_along_scales(target, modes[0])])
     for _ in range(MOST_ROUNDS):
@@ -134,13 +137,33 @@ def _only_peak(target: Target, generator: np.random.Generator) -> Mode | None:
     return None
 
 
+def _rays(mode: Mode, radii: np.ndarray) -> np.ndarray:
+    """Points (rays, radii, dimension), so many deviations away along each coordinate either way."""
+    axes = np.diag(np.linalg.norm(mode.factor, axis=1))
+    return mode.point + radii[:, None] * np.concatenate([axes, -axes])[:, None]
+
+
+def _against_the_prior(target: Target, mode: Mode) -> Iterator[np.ndarray]:
+    """Where the likelihood has a far peak along a coordinate, which the prior's slope can hide."""
+    rays = _rays(mode, np.append([0.0, 3.0], RADII[:7]))
+    heights = target.log_parts(np.concatenate(rays))[1].reshape(len(rays), -1)
+    for points, logs in zip(rays, heights, strict=True):
+        for _ in range(ZOOMS):
+            top = 1 + logs[1:-1].argmax()
+            if not logs[top] > max(logs[0], logs[-1]) + 1.0:
+                break
+            points = np.linspace(points[top - 1], points[top + 1], 17)
+            logs = target.log_parts(points)[1]
+        if len(points) > rays.shape[1]:
+            yield points[logs.argmax()]
+
+
 def _along_axes(target: Target, mode: Mode) -> np.ndarray:
     """The highest point at which the density rises again, along each coordinate either way.
 
     A mirror image of the peak is twice as far as the valley, so two of the radii fall on its slope.
     """
-    axes = np.diag(np.linalg.norm(mode.factor, axis=1))
-    points = mode.point + RADII[:, None] * np.concatenate([axes, -axes])[:, None]
+    points = _rays(mode, RADII)
     heights = target.log_density(np.concatenate(points)).reshape(len(points), -1)
     heights = np.where(heights[:, 1:] > heights[:, :-1] + 1.0, heights[:, 1:], -np.inf)
     rays = np.argsort(-heights.max(axis=1))[: np.count_nonzero(heights.max(axis=1) > -np.inf)]

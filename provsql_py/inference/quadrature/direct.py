@@ -40,8 +40,7 @@ def _softplus(x: Array) -> Array:
 
 
 def _unsaturated(op: str, score: Array) -> Array:
-    """A chance too close to 1 is no number. That makes a wall, which shows if it matters."""
-    return np.where(score < _SATURATED[op], ARITHMETIC[op](score), np.nan)
+    return ARITHMETIC[op](np.minimum(score, _SATURATED[op]))
 
 
 def _logistic(count: Any, trials: Any) -> Callable[[Array], Array]:
@@ -159,6 +158,8 @@ class Direct(Target):
         self._literals: dict[Gate, Any] = {}
         self._steps: list[tuple[Gate, Callable[..., Any], Sequence[Gate]]] = []
         self._plan([term.log for term in self._terms])
+        self._chances = [gate for gate, _, _ in self._steps if gate.op in _SATURATED]
+        self.hidden = -inf
 
     @property
     def work(self) -> int:
@@ -245,26 +246,33 @@ class Direct(Target):
                 step = partial(_where_valid, family, tail), (end, *gate.args[2:])
         self._steps.append((gate, *step))
 
-    def log_density(self, points: np.ndarray) -> np.ndarray:
+    def log_parts(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A chance too close to 1 makes a wall. `hidden` is about the most seen behind one."""
         block = _NUMBERS_PER_BLOCK // self._rows
         if len(points) > 2 * block:
             poll()
-            return np.concatenate(
-                [self.log_density(part) for part in np.array_split(points, len(points) // block)]
-            )
-        known, total = dict(self._literals), 0.0
+            parts = [self.log_parts(part) for part in np.array_split(points, len(points) // block)]
+            priors, likelihoods = zip(*parts, strict=True)
+            return np.concatenate(priors), np.concatenate(likelihoods)
+        known = dict(self._literals)
+        prior: Any = 0.0
+        total: Any = 0.0
         with np.errstate(all="ignore"):
             for leaf, coordinate, place in zip(
                 self.drawn, self._coordinates, points.T.copy(), strict=True
             ):
                 known[leaf] = value = coordinate.value(place)
-                total = total + coordinate.log_density(place, value)
+                prior = prior + coordinate.log_density(place, value)
             for gate, function, args in self._steps:
                 known[gate] = function(*[known[arg] for arg in args])
             for term, weights in zip(self._terms, self._weights, strict=True):
                 logs = known[term.log]
-                total += weights.sum() * logs if logs.ndim == 1 else weights @ logs
-            return np.where(total < inf, total, -inf)
+                total = total + (weights.sum() * logs if logs.ndim == 1 else weights @ logs)
+            for chance in self._chances:
+                walled = np.atleast_2d(known[chance.args[0]] >= _SATURATED[chance.op]).any(axis=0)
+                self.hidden = np.fmax.reduce((prior + total)[walled], initial=self.hidden)
+                total[walled] = -inf
+            return np.where(prior < inf, prior, -inf), np.where(total < inf, total, -inf)
 
     def values(self, points: Array) -> dict[Gate, Array]:
         """An array (count, 1) for each leaf."""

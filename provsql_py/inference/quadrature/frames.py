@@ -1,6 +1,7 @@
 """Where a lattice lies: centred on the highest peak, and scaled to resolve every peak."""
 
 import math
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -17,11 +18,12 @@ _UNCORRELATED = 0.6  # a determinant of the correlations above which the axes st
 _NEAR = 0.05 * np.sinh(0.15 * np.arange(1, 51))
 _OFFSETS = np.concatenate([_NEAR, _NEAR[-1] * 2.5 ** np.arange(1, 42)])
 _SCAN = np.concatenate([-_OFFSETS[::-1], [0.0], _OFFSETS])
+_DENSE = np.linspace(-5.0, 5.0, 4001)
 _ZOOM = np.linspace(0.0, 1.0, 17)
 _MOST_SCANNED_WORK = 20_000
 _SPAN, _CLOSE_GAIN = 0.01, 0.1
 _LENGTHS = np.array([[1.0], [1.6], [0.4], [0.1], [0.01]])
-_MOST_ZOOMS, _MOST_PEAKS = 20, 12
+_MOST_ZOOMS, _MOST_PEAKS, _MOST_HIDDEN = 20, 12, 3
 _CLOSE_DROP, _STEEPEST_DROP, _NEGLIGIBLE = 2.0, 100.0, 30.0
 
 
@@ -55,6 +57,15 @@ def stretched(indices: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.nd
 
 
 Peaks = list[tuple[np.ndarray, np.ndarray]]  # each one's point, and a root of its covariance
+
+
+class _Peak(NamedTuple):
+    """Of one coordinate."""
+
+    log_mass: float
+    height: float
+    place: float
+    width: float
 
 
 def place_frame(target: Target, work: int) -> tuple[Frame, Peaks]:
@@ -134,27 +145,72 @@ def _only_peak(target: Target) -> Peaks | None:
 
 
 def _scan(target: Target) -> Peaks | None:
-    """The peaks of one coordinate, from a look along its whole line. None where that is unclear."""
+    """The peaks of one coordinate, from looks along its whole line. None where that is unclear.
+
+    A look is coarse far from its centre. So another is taken from each peak, which tells it from
+    its neighbours, and wherever the likelihood suggests one.
+    """
     assert target.start is not None
-    places = target.start + _SCAN
-    logs = target.log_density(places[:, None])
-    finite = logs[logs > -np.inf]
-    if len(finite) < 3 or (target.draw_prior is None and not _falls_at_both_ends(finite)):
-        return None
-    tops = np.flatnonzero((logs[1:-1] > logs[:-2]) & (logs[1:-1] >= logs[2:]))
-    brackets = [(places[top : top + 3], logs[top : top + 3]) for top in tops]
-    highest = finite.max()
-    brackets = [(at, log) for at, log in brackets if _may_matter(log.tolist(), highest)]
-    if len(brackets) > _MOST_PEAKS:
-        raise Declined("the posterior has many peaks")
-    found = [_zoom(target, *bracket) for bracket in brackets]
-    peaks = sorted((peak for peak in found if peak), reverse=True)
-    if not peaks or len(peaks) < len(found):
-        return None
+    views, peaks, looks = [target.start + _SCAN], list[_Peak](), 0
+    while views:
+        places, looks = views.pop(), looks + 1
+        prior, likelihood = target.log_parts(places[:, None])
+        with np.errstate(over="ignore"):
+            logs = prior + likelihood
+        finite = logs[logs > -np.inf]
+        if looks == 1 and (
+            len(finite) < 3 or (target.draw_prior is None and not _falls_at_both_ends(finite))
+        ):
+            return None
+        highest = max([finite.max(initial=-np.inf), *(peak.height for peak in peaks)])
+        brackets = _brackets(places, logs, peaks)
+        if len(brackets) > _MOST_PEAKS:
+            brackets = [(at, log) for at, log in brackets if _may_matter(log.tolist(), highest)]
+        if len(brackets) > _MOST_PEAKS or looks > 2 * _MOST_PEAKS:
+            raise Declined("the posterior has many peaks")
+        for at, log in brackets:
+            if peak := _zoom(target.log_density, at, log):
+                if all(abs(peak.place - p.place) > min(peak.width, p.width) for p in peaks):
+                    peaks.append(peak)
+                    views += [] if target.concave else [peak.place + peak.width * _SCAN]
+            elif _may_matter(log.tolist(), highest):
+                return None
+        if looks == 1 and not target.concave:
+            views += _suspects(target, places, likelihood, peaks)
+    peaks.sort(reverse=True)
     return [
-        (np.array([place]), np.array([[width]]))
-        for log_mass, place, width in peaks
-        if log_mass > peaks[0][0] - _NEGLIGIBLE
+        (np.array([peak.place]), np.array([[peak.width]]))
+        for peak in peaks
+        if peak.log_mass > peaks[0].log_mass - _NEGLIGIBLE
+    ] or None
+
+
+def _suspects(
+    target: Target, places: np.ndarray, likelihood: np.ndarray, peaks: list[_Peak]
+) -> Iterator[np.ndarray]:
+    """Looks at the likelihood's sharp peaks, which the prior's slope can hide, and at its plateaus.
+
+    On a plateau, nothing leads towards a spike.
+    """
+    sharp = [each for each in _brackets(places, likelihood, peaks) if np.ptp(each[1]) > _CLOSE_DROP]
+    for at, logs in sorted(sharp, key=lambda bracket: -bracket[1][1])[:_MOST_HIDDEN]:
+        if hidden := _zoom(lambda points: target.log_parts(points)[1], at, logs):
+            yield hidden.place + hidden.width * _SCAN
+    for peak in peaks:
+        near = likelihood[np.abs(places - peak.place) < peak.width]
+        if len(near) > 2 and np.count_nonzero(near[1:] == near[:-1]) > len(near) // 2:
+            yield peak.place + peak.width * _DENSE
+
+
+def _brackets(
+    places: np.ndarray, logs: np.ndarray, known: list[_Peak]
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The places and values around each top, unless a known peak lies between them."""
+    tops = np.flatnonzero((logs[1:-1] > logs[:-2]) & (logs[1:-1] >= logs[2:]))
+    return [
+        (places[top : top + 3], logs[top : top + 3])
+        for top in tops.tolist()
+        if not any(places[top] < peak.place < places[top + 2] for peak in known)
     ]
 
 
@@ -169,8 +225,10 @@ def _may_matter(logs: list[float], highest: float) -> bool:
     return 2 * top - min(sides, default=top) > highest - _NEGLIGIBLE
 
 
-def _zoom(target: Target, places: np.ndarray, logs: np.ndarray) -> tuple[float, ...] | None:
-    """The log mass, place and deviation of a peak, from a parabola through three points.
+def _zoom(
+    log_density: Callable[[np.ndarray], np.ndarray], places: np.ndarray, logs: np.ndarray
+) -> _Peak | None:
+    """A peak, from a parabola through three points.
 
     The points close in until they are within the peak's width, or two parabolas in a row agree.
     """
@@ -186,9 +244,9 @@ def _zoom(target: Target, places: np.ndarray, logs: np.ndarray) -> tuple[float, 
         if drop < _CLOSE_DROP or (drop < _STEEPEST_DROP and 0.3 < curvature / previous < 3):
             place = (left + middle) / 2 + rise / curvature
             height = top + curvature / 2 * (place - middle) ** 2
-            return height - np.log(curvature) / 2, place, curvature**-0.5
+            return _Peak(height - math.log(curvature) / 2, height, place, curvature**-0.5)
         places, previous = left + (right - left) * _ZOOM, curvature
-        logs = target.log_density(places[:, None])
+        logs = log_density(places[:, None])
         start = int(logs[1:-1].argmax())
         places, logs = places[start : start + 3], logs[start : start + 3]
     return None

@@ -20,6 +20,6 @@ def solve(model: Model, request: Request) -> Nodes:
     except InferenceFailed as failure:
         raise Declined(failure.message) from None
     lattice = Lattice(direct, frame, most_nodes(direct, request)).converge(peaks, direct.work)
-    if lattice.lost_share > _LOST_SHARE:
+    if lattice.lost_share > _LOST_SHARE or direct.hidden > lattice.top - lattice.depth:
         raise Declined("the density ends at a wall")
     return Nodes(model, direct, lattice)
