@@ -50,8 +50,12 @@ def rows(posterior: Posterior) -> list[tuple[Any, ...]]:
             "estimate a moment, so that is NULL in the summary"
         )
     untrusted[ESS] = np.isnan(table[ESS])
-    cells = np.where(untrusted, None, table) if untrusted.any() else table  # type: ignore[call-overload]
-    return list(zip(labels, *cells.tolist(), methods.tolist(), strict=True))
+    found: list[tuple[Any, ...]] = []
+    for some in runtime.blocks(len(labels), FIELDS):
+        cells, hidden = table[:, some], untrusted[:, some]
+        cells = np.where(hidden, None, cells) if hidden.any() else cells  # type: ignore[call-overload]
+        found += zip(labels[some], *cells.tolist(), methods[some].tolist(), strict=True)
+    return found
 
 
 def _recovered(

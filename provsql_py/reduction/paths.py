@@ -21,7 +21,7 @@ from provsql_py.lowering.joint import Factor, Joint, column, entries, positions_
 from provsql_py.model.variables import Positions
 from provsql_py.reduction.hidden_states import IMPOSSIBLE, Hidden, Summed, chances
 from provsql_py.reduction.replacing import fresh_leaf, replace_rows
-from provsql_py.runtime import poll
+from provsql_py.runtime import poll, polling
 
 _MOST_STATES = 16
 _MOST_ENTRIES = 20_000_000
@@ -62,7 +62,7 @@ class Paths(Summed):
         rows: list[Any] = [np.zeros(count)] * (size + size * size * self._linked)
         for log, targets in zip(logs, self._targets, strict=True):
             cells, ranks = np.divmod(targets, count)
-            for cell in np.unique(cells):
+            for cell in polling(np.flatnonzero(np.bincount(cells))):
                 own = np.flatnonzero(cells == cell)
                 rows[cell] = rows[cell] + tape.segment_sum(tape.gather(log, own), ranks[own], count)
         if self._linked:
@@ -83,7 +83,7 @@ class Paths(Summed):
                 + table[np.broadcast_to(right[via], shape).ravel()]
                 for via in range(size)
             )
-            paired = reduce(np.logaddexp, routes)
+            paired = reduce(np.logaddexp, polling(routes))
             merged = np.arange(paired.size).reshape(shape)
             if count % 2:
                 paired = tape.concatenate([paired, table[places[:, :, -1].ravel()]])
@@ -212,19 +212,20 @@ def _scope(factor: Factor, hidden: Hidden) -> dict[Gate, Positions]:
 
 def _ranks(links: np.ndarray, count: int) -> Positions:
     """A place for each variable, such that linked variables are next to each other."""
-    pairs = np.unique(np.sort(links, axis=0), axis=1)
+    keys = np.sort(links.min(axis=0) * count + links.max(axis=0))
+    pairs = np.array(np.divmod(keys[np.diff(keys, prepend=-1) > 0], count))
     degrees = np.bincount(pairs.ravel(), minlength=count)
     if degrees.max() > 2 or (pairs[0] == pairs[1]).any():
         raise Declined("the hidden variables do not form chains")
     sums = np.bincount(pairs.ravel(), pairs[::-1].ravel(), count).astype(np.int64).tolist()
     order = dict.fromkeys(np.flatnonzero(degrees == 0).tolist())
     is_end = (degrees == 1).tolist()
-    for end in np.flatnonzero(degrees == 1).tolist():
+    for end in polling(np.flatnonzero(degrees == 1).tolist()):
         if end not in order:
-            poll()
             previous, current = end, sums[end]
             order[end] = order[current] = None
             while not is_end[current]:
+                poll()
                 previous, current = current, sums[current] - previous
                 order[current] = None
     if len(order) < count:

@@ -110,7 +110,9 @@ class _Stage:
         self._exports = [node for node in nodes if node in needed]
         self._owners = assign_buffers(nodes, self._exports)
         self._imports = {each for node in nodes for each in node.arguments} - set(nodes)
-        self._steps = [(_operation(node), (*node.arguments, node)) for node in nodes]
+        self._steps = [
+            (_operation(node), (*node.arguments, node)) for node in runtime.polling(nodes)
+        ]
         self._buffers = set(self._owners.values())
         scratch = sum(node.size for node in self._buffers)
         self.entries_per_draw = sum(node.size for node in self._exports) if blocked else scratch
