@@ -97,7 +97,7 @@ def _search(target: Target, generator: np.random.Generator) -> Survey:
         return Survey([mode], complete=True)
     cost = dimension * (target.work + 10 * dimension)
     count = 16 if cost < 5_000 else 8 if cost < 25_000 and dimension <= 12 else 4
-    climb = Climb(target, dispersed(target, generator, count))
+    climb = Climb(target, np.vstack([dispersed(target, generator, count), *target.sightings]))
     _check_runaways(target, climb)
     modes = _add_peaks([], climb)
     if not modes:

@@ -81,6 +81,8 @@ class Target:
     sites: Sequence[Site] = ()
     #: Group-level variables with a random scale, whose funnels NUTS then removes.
     groups: Sequence[Group] = ()
+    #: Peaks that a scan has seen, from which a search for peaks starts too.
+    sightings: Sequence[np.ndarray] = ()
 
     @cached_property
     def density(self) -> Value:

@@ -17,7 +17,7 @@ MOST_DIMENSIONS = FEW_VARIABLES
 _FEWEST_NODES, _MOST_NODES, _MOST_WORK = 5_000, 40_000, 60_000_000
 PATIENCE = 20
 # Draws must come within so many deviations of a peak that holds this share of the mass.
-_REACH, _HEAVY = 6.0, 0.1
+_REACH, _HEAVY = 6.0, 0.01
 
 
 def most_nodes(lowered: Coordinates, request: Request) -> int:

@@ -18,6 +18,8 @@ _UNCORRELATED = 0.6  # a determinant of the correlations above which the axes st
 _NEAR = 0.05 * np.sinh(0.15 * np.arange(1, 51))
 _OFFSETS = np.concatenate([_NEAR, _NEAR[-1] * 2.5 ** np.arange(1, 42)])
 _SCAN = np.concatenate([-_OFFSETS[::-1], [0.0], _OFFSETS])
+_RADII = 0.5 * 1.16 ** np.arange(140)
+_AROUND = np.concatenate([-_RADII[::-1], [0.0], _RADII])
 _DENSE = np.linspace(-5.0, 5.0, 4001)
 _ZOOM = np.linspace(0.0, 1.0, 17)
 _MOST_SCANNED_WORK = 20_000
@@ -73,6 +75,7 @@ def place_frame(target: Target, work: int) -> tuple[Frame, Peaks]:
     peaks = None
     if work < _MOST_SCANNED_WORK and target.dimension == 1:
         peaks = _scan(target)
+        target.sightings = [point for point, _ in peaks or ()]
     elif work < _MOST_SCANNED_WORK and target.draw_prior is not None and target.concave:
         peaks = _only_peak(target)
     if peaks is None:
@@ -172,7 +175,7 @@ def _scan(target: Target) -> Peaks | None:
             if peak := _zoom(target.log_density, at, log):
                 if all(abs(peak.place - p.place) > min(peak.width, p.width) for p in peaks):
                     peaks.append(peak)
-                    views += [] if target.concave else [peak.place + peak.width * _SCAN]
+                    views += [] if target.concave else [peak.place + peak.width * _AROUND]
             elif _may_matter(log.tolist(), highest):
                 return None
         if looks == 1 and not target.concave:
@@ -195,7 +198,7 @@ def _suspects(
     sharp = [each for each in _brackets(places, likelihood, peaks) if np.ptp(each[1]) > _CLOSE_DROP]
     for at, logs in sorted(sharp, key=lambda bracket: -bracket[1][1])[:_MOST_HIDDEN]:
         if hidden := _zoom(lambda points: target.log_parts(points)[1], at, logs):
-            yield hidden.place + hidden.width * _SCAN
+            yield hidden.place + hidden.width * _AROUND
     for peak in peaks:
         near = likelihood[np.abs(places - peak.place) < peak.width]
         if len(near) > 2 and np.count_nonzero(near[1:] == near[:-1]) > len(near) // 2:
