@@ -4,6 +4,9 @@ import math
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
+
+from provsql_py import __version__
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 TABLES, ROWS = (FIXTURES / "populate.sql").read_text().split("-- Rows")
@@ -41,6 +44,7 @@ EXACT = {
     "SELECT probability(or_agg(provsql)) FROM weather WHERE day = 1": 0.9,
     "SELECT probability(or_agg(provsql)) FROM weather WHERE sky = 'sun'": 1 - 0.4 * 0.8,
 }
+SINCE = {"0.2.0": {"SELECT expected(normal(0, 1, 'b'), ev('condensed fit'))": 2 * 5000 / 5001}}
 SAMPLED = "SELECT mean, mcse, method FROM summary(ev('weighted fit'))"
 
 
@@ -49,10 +53,13 @@ def populate(db):
     return db
 
 
-def checked_answers(db):
+def checked_answers(db, stored_by=__version__):
     """Every answer, once it is found right. The last is that of the stored draws."""
-    answers = {query: db.one(query) for query in EXACT}
-    assert answers == pytest.approx(EXACT, rel=1e-8)
+    truths = dict(EXACT)
+    for version, more in SINCE.items():
+        truths |= more if Version(version) <= Version(stored_by) else {}
+    answers = {query: db.one(query) for query in truths}
+    assert answers == pytest.approx(truths, rel=1e-8)
     mean, error, method = db.row(SAMPLED)
     assert method == "importance"
     assert abs(mean - CAUCHY_MEAN) < 4 * error < 0.1

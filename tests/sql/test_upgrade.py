@@ -42,7 +42,7 @@ def test_what_a_release_stored_still_opens(db, version):
     db.execute(TABLES)
     restore(db, version)
     assert db.one("SELECT reclaimed FROM circuit_cleanup('0')") == 0
-    checked_answers(db)
+    checked_answers(db, version)
     check_more_can_be_added(db)
 
 
@@ -77,7 +77,7 @@ $$ LANGUAGE plpython3u; CREATE EXTENSION provsql_py VERSION '{version}'"""
         with after.raises("55000", rf"(?s){__version__}.*{version}.*ALTER EXTENSION"):
             after.one(query)
     after.execute("ALTER EXTENSION provsql_py UPDATE")
-    checked_answers(after)
+    checked_answers(after, version)
     check_more_can_be_added(after)
     assert after.rows("SELECT get_prob(provsql) FROM grown") == [(0.5,), (0.5,)]
     after.execute("INSERT INTO terms SELECT i, normal(i, 1) FROM generate_series(1, 100) i")
