@@ -24,6 +24,7 @@ SCATTER_WORK = 100_000
 SCALE_SHIFTS = (-4.0, 3.0, 5.0)
 MOST_ZOOMED_DIMENSIONS, ZOOMS = 5, 8
 RADII = 6.0 * 1.41 ** np.arange(14)
+FINE_RADII = 6.0 * 1.19 ** np.arange(72)
 
 
 class Mode(NamedTuple):
@@ -115,7 +116,8 @@ def _search(target: Target, generator: np.random.Generator) -> Survey:
         starts = np.vstack([starts, *_along_scales(target, modes[0])])
     for _ in range(MOST_ROUNDS):
         if len(modes) > 1:
-            starts = np.concatenate([starts, dispersed(target, generator, 3 * count)])
+            around = [_along_axes(target, mode) for mode in modes[1:4] if _is_cheap(target)]
+            starts = np.concatenate([starts, *around, dispersed(target, generator, 3 * count)])
         if len(starts):
             climb = Climb(target, starts)
             highest = max(highest, climb.values.max())
@@ -135,6 +137,10 @@ def _only_peak(target: Target, generator: np.random.Generator) -> Mode | None:
             propriety.look_around(target, mode.point, mode.factor)
         return mode
     return None
+
+
+def _is_cheap(target: Target) -> bool:
+    return target.dimension <= 3 and target.work < SCATTER_WORK // 10
 
 
 def _rays(mode: Mode, radii: np.ndarray) -> np.ndarray:
@@ -163,11 +169,13 @@ def _along_axes(target: Target, mode: Mode) -> np.ndarray:
 
     A mirror image of the peak is twice as far as the valley, so two of the radii fall on its slope.
     """
-    points = _rays(mode, RADII)
+    is_cheap = _is_cheap(target)
+    points = _rays(mode, FINE_RADII if is_cheap else RADII)
     heights = target.log_density(np.concatenate(points)).reshape(len(points), -1)
     heights = np.where(heights[:, 1:] > heights[:, :-1] + 1.0, heights[:, 1:], -np.inf)
     rays = np.argsort(-heights.max(axis=1))[: np.count_nonzero(heights.max(axis=1) > -np.inf)]
-    return points[rays, 1 + heights[rays].argmax(axis=1)]
+    found = points[rays, 1 + heights[rays].argmax(axis=1)]
+    return found[target.resolves(found)] if is_cheap and len(found) else found
 
 
 def _along_scales(target: Target, mode: Mode) -> Iterator[np.ndarray]:

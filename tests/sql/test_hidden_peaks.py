@@ -67,13 +67,18 @@ def test_curved_means(module_db, spread, mean, function, noise, datum, centres):
     assert found == pytest.approx(log_integral(logs, grid), abs=0.03)
 
 
-def test_data_against_the_prior_with_an_unknown_scale(module_db):
-    grid, scales = around([14], 0.001)[::10], np.geomspace(3e-4, 0.02, 80)
-    logs = stats.norm.logpdf(grid) + 6 * stats.cauchy.logpdf(14, grid, scales[:, None])
-    logs = log_integral(logs, grid) + stats.lognorm.logpdf(scales, 0.2, scale=0.001)
-    priors = "normal(0, 1) t, lognormal(ln(0.001), 0.2) s"
-    found = log_evidence(module_db, priors, rows("cauchy(t, s)", [14] * 6))
-    assert found == pytest.approx(log_integral(logs, scales), abs=0.03)
+@pytest.mark.parametrize(
+    ("spread", "freedom", "scale", "data"),
+    [(1, 1, 0.001, [14] * 6), (18.8, 2, 0.002, [99.8, 103.7, -14.6])],
+)
+def test_clusters_with_an_unknown_scale(module_db, spread, freedom, scale, data):
+    grid, scales = around(data, scale)[::10], scale * np.geomspace(0.3, 20, 60)
+    logs = sum(stats.t.logpdf(y, freedom, grid, scales[:, None]) for y in data)
+    logs = log_integral(logs + stats.norm.logpdf(grid, 0, spread), grid)
+    logs += stats.lognorm.logpdf(scales, 0.2, scale=scale)
+    priors = f"normal(0, {spread}) t, lognormal(ln({scale}), 0.2) s"
+    found = log_evidence(module_db, priors, rows(f"student_t({freedom}, t, s)", data))
+    assert found == pytest.approx(log_integral(logs, scales), abs=0.025)
 
 
 @pytest.mark.parametrize(
