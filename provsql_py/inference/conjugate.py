@@ -190,7 +190,10 @@ def shortcut(target: Gate, evidence: Gate) -> Gate | None:
     for variable in variables:
         if may_hold(leaf.identity, variable.identity):
             return None
-    update = _updated if statistics or observation.weight > _SMALL_BYTES else _remembered
+    size = observation.weight
+    if statistics:  # which stand for the data, so the cache need not hold those
+        datum, size = gates.UNIT, sum([arg.weight for arg in leaf.args])
+    update = _updated if size > _SMALL_BYTES else _remembered
     found = update(variables, leaf.data, leaf.args, datum, leaf.rows or 1, statistics)
     if found is None or found[0] is target:
         return found and found[1]

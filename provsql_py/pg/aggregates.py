@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from itertools import count
+from time import monotonic
 
 from provsql_py.circuit import statistics, storage
 from provsql_py.circuit.folding import Folder
@@ -23,7 +24,9 @@ _only: Folder | None = None  # the shared folder while all are in it, which save
 _open: dict[bytes, Folder] = {}
 _closed: dict[bytes, Folder] = {}
 _handles = count(1)
-_transaction = 0.0
+_SWEEP_SECONDS = 0.0005  # a sweep for each of many groups would add a tenth to their cost
+_next_sweep = 0.0
+_swept = 0.0, 0  # the transaction that the last sweep ran in, and the last aggregate up to then
 
 
 def step(handle: bytes | None, row: str | None) -> bytes:
@@ -52,25 +55,35 @@ def step_pair(handle: bytes | None, first: str | None, second: str | None) -> by
 
 
 def _start(handle: bytes | None) -> tuple[bytes, Folder]:
-    global _only, _shared, _transaction
+    global _only, _shared
     if handle is not None:
         if handle not in _closed:
             raise _not_running()
         return handle, _open.setdefault(handle, Folder(_owner(handle)))
-    # An error or a LIMIT leaves aggregates unfinished. None outlives its transaction.
-    transaction = spi.value("SELECT pg_catalog.date_part('epoch', pg_catalog.now())")
-    if transaction != _transaction:
-        _transaction, _shared = transaction, None
-        _open.clear()
-        _closed.clear()
+    serial = next(_handles)
+    if monotonic() >= _next_sweep:
+        _sweep(serial)
     # The random half keeps another role from finishing an aggregate that was left unfinished.
-    handle = next(_handles).to_bytes(8, "little") + os.urandom(8)
-    folder, members = _shared = _shared or (Folder(_owner(handle)), [])
+    handle = serial.to_bytes(8, "little") + os.urandom(8)
+    folder, members = _shared = _shared or (Folder(serial), [])
     folder.shared = bool(members)
     members.append(handle)
     _open[handle] = folder
     _only = folder if not _closed and len(_open) == len(members) else None
     return handle, folder
+
+
+def _sweep(serial: int) -> None:
+    """An error or a LIMIT leaves aggregates unfinished. None outlives its transaction."""
+    global _next_sweep, _swept
+    transaction = spi.value("SELECT pg_catalog.date_part('epoch', pg_catalog.now())")
+    if transaction != _swept[0]:
+        if _shared:
+            _close(_shared[0])
+        for table in _open, _closed:
+            for handle in [handle for handle in table if _owner(handle) <= _swept[1]]:
+                del table[handle]
+    _next_sweep, _swept = monotonic() + _SWEEP_SECONDS, (transaction, serial)
 
 
 def _owner(handle: bytes) -> int:

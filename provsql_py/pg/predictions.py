@@ -28,9 +28,15 @@ def predicting(readout: str) -> Callable[[Readout], Readout]:
     """Speeds up a function of a value, an evidence and more. `readout` names its kind of formula."""
 
     def decorate(ordinary: Readout) -> Readout:
+        last = None
+
         @wraps(ordinary)
         def function(x: str | None, evidence: str | None, *arguments: Any) -> Any:
+            nonlocal last
             if x is None or len(x) > _LONGEST_ROW:
+                return ordinary(x, evidence, *arguments)
+            again, last = x == last, x
+            if again and x.count("(") == 1:  # one variable, asked about once more, is no prediction
                 return ordinary(x, evidence, *arguments)
             target, given = (x, evidence) if evidence else _split(x)
             if not given or (posterior := _much_used(given)) is None:

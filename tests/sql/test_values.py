@@ -330,3 +330,27 @@ def test_a_predictor_of_many_terms_folds_into_one_plate(db, term):
     assert mean == pytest.approx(sum(k * weight for k, weight in weights.items()))
     assert spread == pytest.approx(sum(4 * weight**2 for weight in weights.values()))
     assert plates == 20
+
+
+def test_unfinished_aggregates_are_dropped_and_running_ones_are_not(db):
+    """A transaction's first sweep comes when three of its groups have started."""
+    sweep_in = """DO $$
+from provsql_py.pg import aggregates
+aggregates._next_sweep, aggregates._SWEEP_SECONDS = {0}, {0}
+$$ LANGUAGE plpython3u""".format
+    db.execute(
+        f"""CREATE FUNCTION resume_sweeps() RETURNS integer LANGUAGE plpgsql AS $f$
+            BEGIN {sweep_in(0)}; RETURN 0; END $f$;
+            CREATE FUNCTION unfinished() RETURNS integer LANGUAGE plpython3u AS $$
+from provsql_py.pg import aggregates
+return len(aggregates._open) + len(aggregates._closed)
+$$; SET enable_sort = off"""
+    )
+    sums = "SELECT expected(sum(normal(i + {}, 1))) FROM generate_series(1, 12) i GROUP BY i % 6".format
+    with db.raises("22012"):
+        db.execute(sums("1 / (12 - i)"))
+    db.execute(sweep_in("1e99"))
+    found = db.rows(sums("CASE i WHEN 4 THEN resume_sweeps() ELSE 0 END"))
+    assert sorted(found) == [(2 * i + 6,) for i in range(1, 7)]
+    db.execute(sums(0))
+    assert db.one("SELECT unfinished()") == 0
