@@ -1,6 +1,7 @@
 """Conjugate posteriors, from rows in a table to the answer.
 
 The prior is unnamed, so each statement makes a new variable and no posterior comes from a cache.
+Before each large statement the circuit table is emptied, or a repeat would find its column stored.
 """
 
 import time
@@ -22,6 +23,13 @@ def checked(connection, what, sql, truth_sql, **options):
     return timing.seconds
 
 
+def anew(connection, what, sql, truth_sql, repeats=5):
+    def empty():
+        connection.execute("TRUNCATE provsql.gate")
+
+    return checked(connection, what, sql, truth_sql, repeats=repeats, before=empty)
+
+
 def first_query(dsn, sql, repeats=7):
     """The best time of a statement that is the first of its connection, and its rows."""
     best = float("inf")
@@ -37,28 +45,26 @@ def first_query(dsn, sql, repeats=7):
 def large(connection, dsn, table):
     plain = timed(connection, "SELECT avg(x) FROM million", repeats=5).seconds
     truth = f"SELECT {TRUTH} FROM million"
-    first = checked(connection, "and_agg", posterior_mean("million"), truth, repeats=5)
+    first = anew(connection, "and_agg", posterior_mean("million"), truth)
     table.at_most("1M rows, and_agg", first, "avg(x)", plain, 60)
 
     bulk = "observe_all(normal(mu, 1), (SELECT array_agg(x) FROM million))"
     sql = f"{PRIOR} SELECT expected(mu, {bulk}) FROM m"
-    table.at_most(
-        "1M rows, observe_all", checked(connection, "bulk", sql, truth), "avg(x)", plain, 5
-    )
+    table.at_most("1M rows, observe_all", anew(connection, "bulk", sql, truth), "avg(x)", plain, 5)
 
     sql = f"""{PRIOR} SELECT g, mean FROM m, LATERAL (
                 SELECT g, expected(mu, and_agg(observe(normal(mu, 1), x))) AS mean
                 FROM million GROUP BY g) t ORDER BY g"""
     by_group = f"SELECT g, {TRUTH} FROM million GROUP BY g ORDER BY g"
-    grouped = checked(connection, "groups", sql, by_group, repeats=5)
+    grouped = anew(connection, "groups", sql, by_group)
     table.at_most("1M rows in 10,000 groups", grouped, "1M rows, and_agg", first, 1.5)
 
     with connect(dsn) as fresh:
         truth = f"SELECT {TRUTH} FROM ten_million"
-        timing = timed(fresh, posterior_mean("ten_million"), repeats=1)
+        seconds = anew(fresh, "10M", posterior_mean("ten_million"), truth, repeats=1)
         peak = backend_peak_bytes(fresh)
-    check("10M", timing.rows, connection.execute(truth).fetchall(), relative=1e-10)
-    table.at_most("10M rows", timing.seconds, "1M rows, and_agg", first, 11)
+        seconds = min(seconds, anew(fresh, "10M", posterior_mean("ten_million"), truth, repeats=2))
+    table.at_most("10M rows", seconds, "1M rows, and_agg", first, 11)
     table.under("10M rows, the backend's peak memory", peak / 2**20, 1000, "MB")
 
 
