@@ -23,7 +23,7 @@ _AROUND = np.concatenate([-_RADII[::-1], [0.0], _RADII])
 _DENSE = np.linspace(-5.0, 5.0, 4001)
 _ZOOM = np.linspace(0.0, 1.0, 17)
 _MOST_SCANNED_WORK = 20_000
-_SPAN, _CLOSE_GAIN = 0.01, 0.1
+_SPAN, _CLOSE_GAIN, _ROUNDING = 0.01, 0.1, 1e-10
 _LENGTHS = np.array([[1.0], [1.6], [0.4], [0.1], [0.01]])
 _MOST_ZOOMS, _MOST_PEAKS, _MOST_HIDDEN = 20, 12, 3
 _CLOSE_DROP, _STEEPEST_DROP, _NEGLIGIBLE = 2.0, 100.0, 30.0
@@ -195,7 +195,11 @@ def _suspects(
 
     On a plateau, nothing leads towards a spike.
     """
-    sharp = [each for each in _brackets(places, likelihood, peaks) if np.ptp(each[1]) > _CLOSE_DROP]
+    sharp = [
+        (at, logs)
+        for at, logs in _brackets(places, likelihood, peaks)
+        if np.ptp(logs) > _CLOSE_DROP and logs[1] - logs[::2].max() > _ROUNDING  # no plateau's edge
+    ]
     for at, logs in sorted(sharp, key=lambda bracket: -bracket[1][1])[:_MOST_HIDDEN]:
         if hidden := _zoom(lambda points: target.log_parts(points)[1], at, logs):
             yield hidden.place + hidden.width * _AROUND
