@@ -13,7 +13,7 @@ from provsql_py.pg import arguments, events
 from provsql_py.pg.arguments import BRACKET, decoded, literal, operand
 from provsql_py.pg.constructors import as_random
 
-_LONG_SUM = b"add(" * 32
+_LONG_SUM = re.compile(rb"(?:add\(|sub\(){32}")
 _SHORT_SUM_BYTES = 512  # less than any such sum of terms
 _PREDICTOR_BYTES = 65_536
 _TERM = re.compile(rb"mul\((?:[-+.e0-9]+,[^#]*|[^#]*,[-+.e0-9]+)\)$")  # `#` marks the unnamed
@@ -25,8 +25,9 @@ def binary(op: str) -> Callable[[bytes, bytes], bytes]:
 
     def apply(left: bytes, right: bytes) -> bytes:
         size = len(left) + len(right)
-        if size > _SHORT_SUM_BYTES and op == "add" and _extends_predictor(left, right):
-            return b"%b,%b)" % (left[:-1], right)
+        if size > _SHORT_SUM_BYTES and op in ("add", "sub") and _extends_predictor(left, right):
+            opening = left[:-1] if left.startswith(b"add(") else b"add(" + left
+            return (b"%b,%b)" if op == "add" else b"%b,neg(%b))") % (opening, right)
         if size <= INLINE_BYTES and BRACKET in left and BRACKET in right:
             return form % (left, right)
         return _operation(op, decoded(left), decoded(right))
@@ -35,12 +36,12 @@ def binary(op: str) -> Callable[[bytes, bytes], bytes]:
 
 
 def _extends_predictor(total: bytes, term: bytes) -> bool:
-    """Whether a long sum gains a named coefficient times a number.
+    """Whether a long sum gains or loses a named coefficient times a number.
 
     Such a sum grows wider rather than deeper, since a deep value becomes a token, and then its rows
     do not fold. Other sums are taken for chains, whose steps must stay inside each other.
     """
-    return total.startswith(_LONG_SUM) and len(total) < _PREDICTOR_BYTES and bool(_TERM.match(term))
+    return len(total) < _PREDICTOR_BYTES and bool(_LONG_SUM.match(total) and _TERM.match(term))
 
 
 def number_on_right(op: str) -> Callable[[bytes, float], bytes]:

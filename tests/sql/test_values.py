@@ -319,14 +319,17 @@ def test_a_malformed_row_stops_its_aggregate_and_no_later_one(db):
     assert db.one(query % "9") == pytest.approx(4950)
 
 
-@pytest.mark.parametrize("term", ["{b} * {x}", "{x} * {b}"])
-def test_a_predictor_of_many_terms_folds_into_one_plate(db, term):
-    terms = (term.format(b=f"normal({k}, 2, 'b{k}')", x=f"sin({k} * i)") for k in range(1, 151))
+@pytest.mark.parametrize(
+    ("term", "signs"), [("{b} * {x}", "+"), ("{x} * {b}", "+--"), ("{b} * {x}", "-")]
+)
+def test_a_predictor_of_many_terms_folds_into_one_plate(db, term, signs):
+    sign = {k: signs[k % len(signs)] for k in range(1, 151)}
+    terms = (sign[k] + term.format(b=f"normal({k}, 2, 'b{k}')", x=f"sin({k} * i)") for k in sign)
     mean, spread, plates = db.row(
         f"""SELECT expected(total), variance(total), (SELECT max(rows) FROM gates(total))
-            FROM (SELECT sum({" + ".join(terms)}) FROM generate_series(1, 20) i) t(total)"""
+            FROM (SELECT sum(0 {" ".join(terms)}) FROM generate_series(1, 20) i) t(total)"""
     )
-    weights = {k: sum(math.sin(k * i) for i in range(1, 21)) for k in range(1, 151)}
+    weights = {k: int(sign[k] + "1") * sum(math.sin(k * i) for i in range(1, 21)) for k in sign}
     assert mean == pytest.approx(sum(k * weight for k, weight in weights.items()))
     assert spread == pytest.approx(sum(4 * weight**2 for weight in weights.values()))
     assert plates == 20
