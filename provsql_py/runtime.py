@@ -19,6 +19,11 @@ class Settings(NamedTuple):
     monte_carlo_seed: int | None = None
     ess_warn_fraction: float = 0.1
 
+    @property
+    def allows_exact(self) -> bool:
+        """Whether no sampler is forced."""
+        return self.inference_method in ("auto", "exact")
+
 
 class Host:
     """The process around the engine. This one, used outside PostgreSQL, is silent."""

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from provsql_py.circuit.columns import Column, checked_rows, pack, unpack
 from provsql_py.errors import InvalidArgument, LimitExceeded, MalformedValue
-from provsql_py.runtime import polling
+from provsql_py.runtime import blocks, polling
 
 MAX_NAME_LENGTH = 1000
 NO_NUMBER = -1
@@ -223,8 +223,8 @@ def derive(identity: "str | Ids", rename: Callable[[str], str]) -> "str | Ids":
     if isinstance(identity, str):
         return rename(identity)
     collector, labels = IdsCollector(), identity.labels()
-    for start in polling(range(0, len(labels), 2**14)):
-        collector.extend(")", [rename(label) for label in labels[start : start + 2**14]])
+    for some in blocks(len(labels), 16):
+        collector.extend(")", [rename(label) for label in labels[some]])
     collector.close(slice(None))
     return collector.ids(slice(None))
 

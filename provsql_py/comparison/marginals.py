@@ -63,7 +63,7 @@ class Evidence:
 def _exact_log_probability(posterior: Posterior) -> float:
     """Evidence made of comparisons has a probability, for which readouts have many exact rules."""
     event, request = posterior.evidence, posterior.request
-    sampler = request.settings.inference_method not in ("auto", "exact")
+    sampler = not request.settings.allows_exact
     if sampler or event.flags & (gates.OBSERVED | gates.FITTED):
         raise Declined("it holds observations, or a sampler is forced")
     if all(part.solved for part in posterior.parts):

@@ -98,7 +98,7 @@ class ConjugateGame:
     kind = "a conjugate model"
 
     def __init__(self, question: Question) -> None:
-        if question.settings.inference_method not in ("auto", "exact"):
+        if not question.settings.allows_exact:
             raise Declined("a sampler is forced")
         self._question = question
         self.players = sum(map(width, question.players))

@@ -154,10 +154,10 @@ class ParetoMessage(NamedTuple):
         return plain(np.maximum(xm, self.bound)), alpha + self.count
 
     def update(self, xm: Real, alpha: Real) -> Update:
-        least = plain(np.maximum(xm, self.bound))
+        least, index = self.posterior(xm, alpha)
         lost = alpha * np.log1p((least - xm) / xm) + np.log1p(self.count / alpha)
         log_predictive = self.log_constant - lost - self.count * np.log(least)
-        return (least, alpha + self.count), plain(log_predictive)
+        return (least, index), plain(log_predictive)
 
 
 class DirichletMessage(NamedTuple):

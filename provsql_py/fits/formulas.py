@@ -25,6 +25,7 @@ from provsql_py.fits.shapes import LINKS, Shape
 from provsql_py.inference.posterior import Posterior
 from provsql_py.inference.questions import Question
 from provsql_py.inference.solution import Draws, Solution
+from provsql_py.model.maps import INVERSES
 from provsql_py.readouts import answers, moments
 
 Formula = Callable[..., Any]
@@ -32,7 +33,6 @@ Formula = Callable[..., Any]
 _MOST_COVARYING = 32
 _CANCELLED = 1e-6
 _LIGHT_TAILED = ("normal", "logistic", "laplace")
-_INVERSES = {"sigmoid": "logit", "normal_cdf": "normal_quantile", "exp": "ln"}
 
 
 class Formulas:
@@ -85,7 +85,7 @@ class Formulas:
 
         def formula(numbers: np.ndarray, threshold: float) -> float:
             for link in links:
-                threshold = float(ARITHMETIC[_INVERSES[link]](threshold))
+                threshold = float(ARITHMETIC[INVERSES[link]](threshold))
             if not math.isfinite(threshold):
                 raise Declined("the threshold is outside the range")
             return law.probability(numbers, op, threshold)

@@ -145,10 +145,7 @@ class _Additions:
         if new.observations != added:
             raise Declined("the new rows join parts of it that were independent")
         old, request = earlier.solution, part.request
-        if isinstance(old, lattices.Nodes) and request.settings.inference_method in (
-            "auto",
-            "exact",
-        ):
+        if isinstance(old, lattices.Nodes) and request.settings.allows_exact:
             return lattices.continued(old, new, part.model, request)
         if isinstance(old, records.Kept) and request.settings.rv_mc_samples:
             return updating.continued(old, new, part.model, request, self._least_ess)

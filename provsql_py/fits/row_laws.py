@@ -21,11 +21,10 @@ from provsql_py.fits.points import Points
 from provsql_py.fits.shapes import Member, NormalValues, Shape, Values
 from provsql_py.readouts import rare
 from provsql_py.readouts.laws.averaged import LEAST_TAIL
+from provsql_py.readouts.sampled import FAR_OUT, SMALL_SHARE
 
 _NORMAL = families.get("normal")
 _COUNTS = ("bernoulli", "binomial", "poisson", "negative_binomial", "geometric")
-# A mean of draws is trusted if none is this many times as large, or has this share of it.
-_NEAR_THE_MEAN, _LARGEST_DRAW_SHARE = 30, 0.015
 _FEWEST_BEYOND = 5
 _MOST_STEPS = 20
 _WINDOW = np.arange(-3.0, 4.0)[:, None]
@@ -113,9 +112,9 @@ class RowLaw:
             terms = terms + family.variance(*parameters) if family else terms
         if points.are_draws:
             mean = float(points.weights.dot(terms))
-            if np.abs(terms).max() < _NEAR_THE_MEAN * abs(mean):
+            if np.abs(terms).max() < FAR_OUT * abs(mean):
                 return mean
-            doubts = [np.abs(points.weights * terms).max() / _LARGEST_DRAW_SHARE]
+            doubts = [np.abs(points.weights * terms).max() / SMALL_SHARE]
         else:
             mean, *doubts = points.rules.dot(terms).tolist()
         doubt = max(map(abs, doubts), default=0.0)

@@ -117,7 +117,7 @@ class Posterior:
             self.parts.append(Part(model, self.request, constant_solution(model)))
             return
         request, refusal = self.request, None
-        if request.settings.inference_method in ("auto", "exact") and not request.proposal:
+        if request.settings.allows_exact and not request.proposal:
             try:
                 self.parts.append(Part(model, request, conjugate.solve(model, request)))
             except Declined as declined:

@@ -21,7 +21,6 @@ from provsql_py.runtime import Settings
 CACHE_BYTES = 256 * 2**20
 _LEAST_BYTES = CACHE_BYTES // 128
 _CHEAP_BYTES = 2**17
-_UNFORCED = ("auto", "exact")
 SIMULATION = 1  # the purpose of the generator that runs a question's own leaves
 
 _posteriors: LRUCache[tuple[Gate, Settings, object], tuple[Posterior, int]] = LRUCache(
@@ -228,7 +227,7 @@ def ask(targets: Sequence[Gate], evidence: Gate | None, settings: Settings) -> Q
         targets, evidence = lift_evidence(targets, evidence)
     if (
         len(targets) == 1
-        and settings.inference_method in _UNFORCED
+        and settings.allows_exact
         and (updated := conjugate.shortcut(targets[0], evidence))
     ):
         targets, evidence = [updated], gates.ONE

@@ -36,7 +36,7 @@ def log_probability(
     event: Gate, evidence: Gate, settings: Settings, outside: Outside, may_underflow: bool
 ) -> float:
     """ln P(event | evidence). With `may_underflow`, a tiny answer need have no correct digit."""
-    if evidence is ONE and is_unforced(settings):
+    if evidence is ONE and settings.allows_exact:
         with suppress(Declined):
             return math.log(safe_plans.probability(event.args[0] if event.op == "delta" else event))
     solver, event, evidence = _prepared(event, evidence, settings, outside)
@@ -85,16 +85,11 @@ def report(evidence: Gate, settings: Settings, outside: Outside) -> Report:
     )
 
 
-def is_unforced(settings: Settings) -> bool:
-    """Whether the settings leave the method to us."""
-    return settings.inference_method in ("auto", "exact")
-
-
 def _prepared(
     target: Gate, evidence: Gate, settings: Settings, outside: Outside
 ) -> tuple[Solver, Gate, Gate]:
     """Formulas over inputs alone, but for random variables that a numeric target adds up."""
-    if not is_unforced(settings):
+    if not settings.allows_exact:
         raise Declined("another method is forced")
     (target, evidence), variables = lower([target, evidence])
     (target,), evidence = lift_evidence([target], evidence)

@@ -44,7 +44,7 @@ def summarise(
     targets, evidence = lift_evidence(roots[:-1], roots[-1])
     roots = [*targets, evidence]
     summaries: dict[Gate, Gate] = {}
-    is_forced = settings.inference_method not in ("auto", "exact")
+    is_forced = not settings.allows_exact
     if not (is_forced or has_bound_rows(roots, variables)):
         solver = Solver(Formulas(variables), Request(settings))
         pure = _pure(roots)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from provsql_py.families.base import Family
 
 _AFFINE = ("add", "sub", "mul", "div", "neg")
-_INVERSES = {
+INVERSES = {
     "exp": "ln",
     "ln": "exp",
     "sigmoid": "logit",
@@ -162,7 +162,7 @@ def _inverts(gate: Gate, place: int) -> bool:
         if not laws.is_nonnegative(gate.args[0]):
             return place == 0 and bool(np.all(other.number % 2 == 1))
         return bool(np.all(other.number) and (place == 0 or np.all(other.number != 1)))
-    return op in _INVERSES or op == "sqrt"
+    return op in INVERSES or op == "sqrt"
 
 
 def _is_affine(step: Step) -> bool:
@@ -211,8 +211,8 @@ def _invert_nonlinear(step: Step, y: Gate) -> tuple[Gate, Gate]:
 
     gate, place = step
     op = gate.op
-    if op in _INVERSES:
-        x = make(_INVERSES[op], y)
+    if op in INVERSES:
+        x = make(INVERSES[op], y)
         if op == "normal_cdf":
             return x, make(
                 "neg", laws.log_density(families.get("normal"), x, (gates.NOUGHT, gates.UNIT))

@@ -11,10 +11,10 @@ from provsql_py.circuit import identity
 from provsql_py.circuit.gates import Gate
 from provsql_py.circuit.identity import Ids
 from provsql_py.circuit.walking import take
-from provsql_py.runtime import poll, polling
+from provsql_py.runtime import blocks, poll, polling
 
 Positions = NDArray[np.int64]
-_LONG_COLUMN, _BLOCK = 4096, 2**16
+_LONG_COLUMN = 4096
 
 
 class Keys:
@@ -177,8 +177,18 @@ def _places(known: Positions, wanted: Positions) -> Positions:
     """Where each key is among rising ones, if it is anywhere."""
     if known[-1] - known[0] < len(known):
         return np.minimum(np.maximum(wanted - known[0], 0), len(known) - 1)
-    blocks = (wanted[start : start + _BLOCK] for start in range(0, len(wanted), _BLOCK))
-    return np.concatenate([np.searchsorted(known[:-1], block) for block in polling(blocks)])
+    return np.concatenate(
+        [np.searchsorted(known[:-1], wanted[some]) for some in blocks(len(wanted), 4)]
+    )
+
+
+def distinct_columns(table: np.ndarray) -> tuple[np.ndarray, Positions]:
+    """The different columns, and the number among them of each."""
+    order = np.lexsort(table)
+    is_first = np.append(True, np.diff(table[:, order]).any(axis=0))
+    classes = np.empty(len(order), np.int64)
+    classes[order] = np.cumsum(is_first) - 1
+    return table[:, order[is_first]], classes
 
 
 def group_by(labels: NDArray[np.integer]) -> list[tuple[int, Positions]]:

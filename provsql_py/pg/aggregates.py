@@ -24,7 +24,7 @@ _only: Folder | None = None  # the shared folder while all are in it, which save
 _open: dict[bytes, Folder] = {}
 _closed: dict[bytes, Folder] = {}
 _handles = count(1)
-_SWEEP_SECONDS = 0.0005  # a sweep for each of many groups would add a tenth to their cost
+_SWEEP_SECONDS = 0.0005  # a sweep is a query, too costly to run for each of many groups
 _next_sweep = 0.0
 _swept = 0.0, 0  # the transaction that the last sweep ran in, and the last aggregate up to then
 

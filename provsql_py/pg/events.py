@@ -27,7 +27,7 @@ def observe(x: bytes, datum: float) -> bytes:
     """The event that x took this value. Every row comes through here."""
     if datum - datum or BRACKET not in x:
         return observe_weighted(arguments.decoded(x), datum, 1.0).encode()
-    number = dumps(datum).removesuffix(b".0")  # `number_text`, whose call would cost 5% of a row
+    number = dumps(datum).removesuffix(b".0")  # `number_text`, inlined to save each row a call
     return _join((b"observe(", x, b",", number, b")"))
 
 

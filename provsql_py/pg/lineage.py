@@ -68,7 +68,7 @@ def mean(target: Gate, evidence: Gate) -> float:
 
 
 def total(text: str) -> float:
-    if not answers.is_unforced(settings.current()):
+    if not settings.current().allows_exact:
         raise Declined("another method is forced")
     return totals.mean(text)
 

@@ -27,7 +27,7 @@ class Conditioned(Question):
 
 def ask_apart(targets: Sequence[Gate], evidence: Gate, settings: Settings) -> Conditioned:
     """Declines unless conditions are all that keeps the posterior from having a closed form."""
-    if settings.inference_method not in ("auto", "exact"):
+    if not settings.allows_exact:
         raise Declined("the evidence asks for a method of its own")
     posterior = posterior_of(evidence, settings)
     if _is_closed(posterior):

@@ -15,8 +15,8 @@ from provsql_py.samplers.psis import pareto_k
 from provsql_py.samplers.weights import normalise
 
 _HEAVY = 0.7  # the Pareto k past which a sample mean has no useful error bound
-_SMALL_SHARE = 0.015  # a sum in which no term has a larger share needs no closer look
-_FAR_OUT = 30  # nor one whose largest term owes its size to its weight, not to this many means
+SMALL_SHARE = 0.015  # a sum in which no term has a larger share needs no closer look
+FAR_OUT = 30  # nor one whose largest term owes its size to its weight, not to this many means
 _FEWEST_VALUES = 100
 
 
@@ -63,10 +63,10 @@ def heavy_tails(values: Array, weights: Array) -> Array:
         terms = np.abs(values[some]) * weights[some, None]
         sums, largest = sums + terms.sum(axis=0), np.maximum(largest, terms.max(axis=0))
     found = np.where(np.isfinite(sums), np.nan, np.inf)
-    for column in np.flatnonzero(largest > _SMALL_SHARE * sums):
+    for column in np.flatnonzero(largest > SMALL_SHARE * sums):
         own, own_weights = _largest_terms(values[:, column], weights)
         terms = np.abs(own) * own_weights
-        far_out = abs(own[terms.argmax()]) > _FAR_OUT * sums[column]
+        far_out = abs(own[terms.argmax()]) > FAR_OUT * sums[column]
         if far_out and len(np.unique(own)) >= _FEWEST_VALUES:
             shape = pareto_k(np.log(terms[terms > 0]))
             found[column] = shape if _HEAVY < shape < np.inf else np.nan

@@ -13,7 +13,7 @@ from provsql_py.errors import Declined
 from provsql_py.families._arrays import quietly
 from provsql_py.inference.posterior import Part, Posterior
 from provsql_py.inference.questions import Question
-from provsql_py.model.variables import width
+from provsql_py.model.variables import distinct_columns, width
 from provsql_py.readouts import names, recovered, sampled
 from provsql_py.readouts.tallies import blockwise
 
@@ -145,7 +145,8 @@ def _literal_laws(cells: list[Piece], table: Array) -> list[Piece]:
             [[np.broadcast_to(arg.number, len(own)) for arg in gate.args] for gate, own in members]
         )
         for some in runtime.blocks(len(places), _NUMBERS_PER_LAW):
-            laws, which = _distinct(columns[:, some])
+            # Groups with small counts mostly repeat a few laws, whose quantiles are the costly part.
+            laws, which = distinct_columns(columns[:, some])
             found = [
                 family.mean(*laws),
                 np.sqrt(family.variance(*laws)),
@@ -153,15 +154,6 @@ def _literal_laws(cells: list[Piece], table: Array) -> list[Piece]:
             ]
             table[:MCSE, places[some]] = np.array(found)[:, which]
     return others
-
-
-def _distinct(columns: Array) -> tuple[Array, Array]:
-    """Groups with small counts mostly repeat a few laws, whose quantiles are the costly part."""
-    order = np.lexsort(columns)
-    fresh = np.append(True, (np.diff(columns[:, order], axis=1) != 0).any(axis=0))
-    which = np.empty(len(order), np.intp)
-    which[order] = np.cumsum(fresh) - 1
-    return columns[:, order[fresh]], which
 
 
 def _is_vouched_for(question: Question, gate: Gate) -> bool:

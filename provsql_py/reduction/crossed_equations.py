@@ -14,7 +14,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from provsql_py.errors import Declined
-from provsql_py.model.variables import Positions
+from provsql_py.model.variables import Positions, distinct_columns
 from provsql_py.reduction.gaussian_rows import Group
 from provsql_py.reduction.normal_equations import Factors, outweigh_rounding
 from provsql_py.reduction.sparse_cholesky import Pattern
@@ -64,7 +64,7 @@ class CrossedEquations:
                 border += products[:count].sorted_indices()
             if border.nnz:
                 self._borders[number] = border
-        self._pivots, self._classes = _distinct_columns(self._diagonals[:, :count])
+        self._pivots, self._classes = distinct_columns(self._diagonals[:, :count])
         pairs = list(combinations_with_replacement(self._borders, 2))
         lengths = {number: np.diff(border.indptr) * 1.0 for number, border in self._borders.items()}
         products = sum(lengths[first] @ lengths[second] for first, second in pairs)
@@ -207,12 +207,3 @@ class CrossedEquations:
         if not self._centre.any():
             self._read(self.values(factors, np.zeros((1, self.dense_size - 1)))[0])
         return self
-
-
-def _distinct_columns(table: np.ndarray) -> tuple[np.ndarray, Positions]:
-    """The different columns, and the number among them of each."""
-    order = np.lexsort(table)
-    is_first = np.append(True, np.diff(table[:, order]).any(axis=0))
-    classes = np.empty(len(order), np.int64)
-    classes[order] = np.cumsum(is_first) - 1
-    return table[:, order[is_first]], classes

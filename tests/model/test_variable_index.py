@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from provsql_py import families
+from provsql_py import families, runtime
 from provsql_py.circuit import gates, identity
 from provsql_py.model import variables
 
@@ -35,7 +35,10 @@ def test_positions_are_first_appearances(held, wanted):
     firsts = {}
     for position, row in enumerate(row for rows in held for row in rows):
         firsts.setdefault(row, position)
-    with mock.patch.multiple(variables, _LONG_COLUMN=2, _BLOCK=3):
+    with (
+        mock.patch.object(variables, "_LONG_COLUMN", 2),
+        mock.patch.object(runtime, "BLOCK_NUMBERS", 12),
+    ):
         index = variables.Index(list(map(leaf_of, held)))
         for rows in wanted:
             found = index.find(leaf_of(rows).identity)

@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 from pytest import approx
+from worlds import in_worlds_function
 
 ROWS = {
     "r": [(1, 1, 0.5), (1, 2, 0.3), (2, None, 0.8)],
@@ -16,7 +17,7 @@ VIEWS = {
     "counts": "SELECT a, count(*) AS n, avg(b) AS mean, max(b) > 1 AS big FROM r GROUP BY a",
     "more": "SELECT a, n + 1 AS m, mean FROM counts",
 }
-SETUP = """
+SETUP = f"""
 SET provsql.rv_mc_samples = 0;
 SET jit = off;
 CREATE SCHEMA world;
@@ -24,19 +25,7 @@ CREATE TABLE world.rows (name text, bit int, a int, b int);
 CREATE TABLE sure (a int, b int);
 INSERT INTO sure VALUES (1, 2), (2, 2), (3, NULL);
 CREATE TABLE readings AS SELECT id, normal(id, 1) AS reading FROM generate_series(1, 2) id;
-CREATE FUNCTION in_worlds(query text, worlds int[]) RETURNS SETOF json
-LANGUAGE plpgsql SET search_path = world, public AS $$
-DECLARE
-  present int;
-  answer json;
-BEGIN
-  EXECUTE format('PREPARE original AS SELECT json_agg(q) FROM (%s) q', query);
-  FOREACH present IN ARRAY worlds LOOP
-    PERFORM set_config('world.present', present::text, true);
-    EXECUTE 'EXECUTE original' INTO answer;
-    RETURN NEXT coalesce(answer, '[]');
-  END LOOP;
-END $$;
+{in_worlds_function("world, public")}
 """
 FUNCTIONS = """
 CREATE FUNCTION in_sql(int) RETURNS bigint LANGUAGE sql AS 'SELECT count(*) FROM sure, public."r"';

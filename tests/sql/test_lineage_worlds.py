@@ -8,26 +8,15 @@ from collections import Counter, defaultdict
 import pytest
 from hypothesis import given, note, settings
 from hypothesis import strategies as st
+from worlds import in_worlds_function
 
 TABLES = ("r", "s", "keyed", "sure")
-SETUP = """
+SETUP = f"""
 SET provsql.rv_mc_samples = 0;
 SET jit = off;
 CREATE SCHEMA world;
 CREATE TABLE world.rows (name text, bit int, a int, b int, p float8);
-CREATE FUNCTION in_worlds(query text, worlds int[]) RETURNS SETOF json
-LANGUAGE plpgsql SET search_path = world AS $$
-DECLARE
-  present int;
-  answers json;
-BEGIN
-  EXECUTE format('PREPARE original AS SELECT json_agg(q) FROM (%s) q', query);
-  FOREACH present IN ARRAY worlds LOOP
-    PERFORM set_config('world.present', present::text, true);
-    EXECUTE 'EXECUTE original' INTO answers;
-    RETURN NEXT coalesce(answers, '[]');
-  END LOOP;
-END $$;
+{in_worlds_function("world")}
 """
 
 
